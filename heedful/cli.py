@@ -1,0 +1,37 @@
+"""The `heedful` command."""
+
+import argparse
+import os
+import sys
+from collections.abc import Sequence
+
+from heedful import __version__
+from heedful.commands import serve
+from heedful.commands.options import Groups
+from heedful.model.errors import InputError
+
+COMMANDS = (serve,)
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="heedful", description="Serve, train and inspect attention models.")
+    parser.add_argument("--version", action="version", version=f"heedful {__version__}")
+    groups = Groups(parser)
+    for command in COMMANDS:
+        command.register(groups)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    args = build_parser().parse_args(argv)
+    try:
+        args.run(args)
+    except BrokenPipeError:  # as in `heedful generate … | head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except (InputError, OSError) as error:
+        print(f"heedful: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130
+    return 0

@@ -1,0 +1,1 @@
+"""One module per command. None imports torch until it runs, so `--help` is quick."""

@@ -1,0 +1,70 @@
+"""What the commands share: their place in the parser, and common options."""
+
+from argparse import ArgumentParser, Namespace
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeVar
+
+from heedful.model.errors import InputError
+
+if TYPE_CHECKING:
+    from _typeshed import Incomplete
+
+    from heedful.model.base import Model
+
+M = TypeVar("M", bound="Model")
+
+GROUPS = {"train": "train a model", "eval": "measure a model's quality", "bench": "measure speed"}
+
+
+class Groups:
+    """Adds commands by their words, such as "serve" or "train lm"."""
+
+    def __init__(self, parser: ArgumentParser) -> None:
+        self._levels: dict[str, Incomplete] = {"": parser.add_subparsers(required=True, metavar="COMMAND")}
+
+    def add(self, words: str, run: Callable[[Namespace], None], summary: str) -> ArgumentParser:
+        group, _, name = words.rpartition(" ")
+        if group not in self._levels:
+            parent = self._levels[""].add_parser(group, help=GROUPS[group], description=GROUPS[group])
+            self._levels[group] = parent.add_subparsers(required=True, metavar="WHAT")
+        parser: ArgumentParser = self._levels[group].add_parser(name, help=summary, description=summary)
+        parser.set_defaults(run=run)
+        return parser
+
+
+def add_device(parser: ArgumentParser, *, dtype: bool = True) -> None:
+    parser.add_argument("--device", help="cpu, cuda or cuda:N (default: CUDA if present)")
+    if dtype:
+        parser.add_argument(
+            "--dtype",
+            choices=["float32", "bfloat16", "float16"],
+            help="default: bfloat16 for language models on CUDA, otherwise float32",
+        )
+
+
+def add_training(parser: ArgumentParser, presets: Sequence[str]) -> None:
+    """The options of every trainer. The first preset is the default."""
+    parser.add_argument("--out", type=Path, required=True, help="the checkpoint's folder; a run found there resumes")
+    parser.add_argument("--preset", choices=presets, default=presets[0], help="default: %(default)s")
+    parser.add_argument(
+        "--set",
+        action="append",
+        default=[],
+        metavar="FIELD=VALUE",
+        help="override a field of the preset, such as schedule.steps=500; may repeat",
+    )
+    add_device(parser, dtype=False)
+
+
+def load_model(source: str, args: Namespace, kind: type[M]) -> M:
+    """Open `source` as `add_device`'s options ask, and check that it is a `kind`."""
+    import torch
+
+    from heedful.loading import load
+    from heedful.model.devices import pick_device
+
+    model = load(source, pick_device(args.device), getattr(torch, args.dtype) if args.dtype else None)
+    if not isinstance(model, kind):
+        raise InputError(f"{source} is a {model.kind}, and this command needs a {kind.kind}")
+    return model

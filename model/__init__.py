@@ -1,0 +1,1 @@
+"""The networks, their caches, tokenizers and checkpoints."""

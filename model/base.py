@@ -1,0 +1,64 @@
+"""What every kind of model can do: be saved, restored and placed on a device."""
+
+import os
+from pathlib import Path
+from typing import ClassVar, Self
+
+import torch
+from torch import nn
+
+from heedful.model import checkpoint
+from heedful.model.checkpoint import Checkpoint
+from heedful.model.config import Config
+from heedful.model.errors import InputError
+
+
+class Model(nn.Module):
+    kind: ClassVar[str] = "model"  # as written in config.json and in messages
+    cuda_dtype: ClassVar[torch.dtype] = torch.float32  # the default on a GPU
+    config: Config
+
+    @classmethod
+    def build(cls, saved: Checkpoint) -> Self:
+        """An untrained model with the checkpoint's config and tokenizer."""
+        raise NotImplementedError
+
+    def tokenizer_file(self) -> bytes | None:
+        """The SentencePiece model that goes into this model's checkpoint."""
+        return None
+
+    @classmethod
+    def restore(cls, saved: Checkpoint) -> Self:
+        try:
+            with torch.random.fork_rng(devices=[]):  # loading leaves the caller's random numbers alone
+                model = cls.build(saved)
+        except InputError as error:
+            raise InputError(f"this {cls.kind} checkpoint is not valid: {error}") from None
+        wanted = {name: list(tensor.shape) for name, tensor in model.state_dict().items()}
+        found = {name: list(tensor.shape) for name, tensor in saved.weights.items()}
+        for name in sorted(wanted | found):
+            if wanted.get(name) != found.get(name):
+                raise InputError(
+                    f"{checkpoint.WEIGHTS} does not match {checkpoint.CONFIG}: "
+                    f"{name} is {found.get(name, 'absent')} and should be {wanted.get(name, 'absent')}"
+                )
+        model.load_state_dict(saved.weights)
+        return model
+
+    def save(self, folder: str | os.PathLike[str], *, int8: bool = False) -> None:
+        """Write a checkpoint, atomically. `int8` stores the matrices in 8 bits, a quarter of the size."""
+        saved = Checkpoint(self.kind, self.config.model_dump(mode="json"), self.state_dict(), self.tokenizer_file())
+        checkpoint.write(Path(folder), saved, int8=int8)
+
+    def place(self, device: torch.device, dtype: torch.dtype | None = None) -> Self:
+        """Make the model ready for inference on `device`."""
+        dtype = dtype or (self.cuda_dtype if device.type == "cuda" else torch.float32)
+        return self.to(device, dtype).eval().requires_grad_(False)
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.parameters()).device
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return next(self.parameters()).dtype

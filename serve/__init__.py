@@ -1,0 +1,1 @@
+"""The engine, the HTTP routes and the viewer."""

@@ -1,0 +1,35 @@
+import os
+from pathlib import Path
+
+import pytest
+import torch
+from hypothesis import settings
+
+SHARED = Path(__file__).resolve().parents[2] / "shared"
+
+if not torch.cuda.is_available():
+    os.environ.setdefault("TRITON_INTERPRET", "1")  # read when the kernels are imported
+
+settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.load_profile("quick")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--hub", action="store_true", help="also run the tests that download Hugging Face models")
+
+
+def pytest_collection_modifyitems(config, items):
+    missing = {
+        "gpu": not torch.cuda.is_available() and "needs a CUDA device",
+        "shared": not (SHARED / "data").is_dir() and "needs the data sets in ../shared",
+        "hub": not config.getoption("--hub") and "needs --hub",
+    }
+    for item in items:
+        for marker, reason in missing.items():
+            if reason and item.get_closest_marker(marker):
+                item.add_marker(pytest.mark.skip(reason=reason))
+
+
+@pytest.fixture(scope="session")
+def shared_data():
+    return SHARED / "data"

@@ -1,0 +1,1 @@
+"""One training loop, a recipe per model, and the evaluations."""
