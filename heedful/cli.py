@@ -2,23 +2,22 @@
 
 import argparse
 import os
+import pkgutil
 import sys
 from collections.abc import Sequence
+from importlib import import_module
 
-from heedful import __version__
-from heedful.commands import serve
-from heedful.commands.options import Groups
+from heedful import __version__, commands
 from heedful.model.errors import InputError
-
-COMMANDS = (serve,)
+from heedful.options import Groups
 
 
 def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="heedful", description="Serve, train and inspect attention models.")
     parser.add_argument("--version", action="version", version=f"heedful {__version__}")
     groups = Groups(parser)
-    for command in COMMANDS:
-        command.register(groups)
+    for module in pkgutil.iter_modules(commands.__path__):
+        import_module(f"{commands.__name__}.{module.name}").register(groups)
     return parser
 
 

@@ -1,19 +1,23 @@
 """`heedful.load`: from a name or a folder to a model."""
 
 import os
+import pkgutil
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from heedful.model import checkpoint
-from heedful.model.base import Model
 from heedful.model.devices import pick_device
 from heedful.model.errors import InputError
 
 WEIGHTS = Path(__file__).parent / "weights"
 DEFAULT = "selective"
-KINDS: tuple[type[Model], ...] = ()
+KINDS = {  # imported on first use
+    "language model": "heedful.model.lm:LanguageModel",
+    "translator": "heedful.model.translation.recurrent:RecurrentTranslator",
+    "bag classifier": "heedful.model.bags:BagClassifier",
+}
 
 
 def shipped() -> list[str]:
@@ -35,7 +39,6 @@ def load(
     if not folder.is_dir():
         raise InputError(f"{source} is neither a folder nor a shipped model ({', '.join(shipped())})")
     saved = checkpoint.read(folder)
-    for kind in KINDS:
-        if kind.kind == saved.kind:
-            return kind.restore(saved).place(device, dtype)
-    raise InputError(f"{folder} holds an unknown kind of model, {saved.kind!r}")
+    if saved.kind not in KINDS:
+        raise InputError(f"{folder} holds an unknown kind of model, {saved.kind!r}")
+    return pkgutil.resolve_name(KINDS[saved.kind]).restore(saved).place(device, dtype)

@@ -1,1 +1,1 @@
-"""One module per command. None imports torch until it runs, so `--help` is quick."""
+"""Each module adds its commands in `register`, and imports torch only when one runs, so `--help` is quick."""

@@ -2,7 +2,7 @@
 
 from argparse import Namespace
 
-from heedful.commands.options import Groups, add_device, load_model
+from heedful.options import Groups, add_device, load_model
 
 
 def register(groups: Groups) -> None:

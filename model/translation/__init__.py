@@ -1,0 +1,1 @@
+"""Translators, and the text handling that turns documents into sentences and back."""

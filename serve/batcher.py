@@ -1,0 +1,106 @@
+"""Gathers the items of concurrent requests into batches, on a thread of its own."""
+
+import asyncio
+import contextlib
+import threading
+from collections import deque
+from collections.abc import Callable, Hashable, Sequence
+from concurrent.futures import Future, InvalidStateError
+from dataclasses import dataclass, field
+from typing import Generic, TypeVar
+
+from heedful.serve.errors import OverloadedError
+
+Key = TypeVar("Key", bound=Hashable)
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+@dataclass(eq=False)
+class _Job(Generic[Key, Item, Result]):
+    key: Key
+    items: Sequence[Item]
+    results: list[Result] = field(default_factory=list)
+    future: Future[list[Result]] = field(default_factory=Future)
+
+
+class Batcher(Generic[Key, Item, Result]):
+    """Runs `work(key, items)` on items that share a key, such as a model and its options.
+
+    Nothing waits for a batch to fill: what arrives during one batch joins the next. Requests take turns,
+    so a short one never waits for a whole document.
+    """
+
+    def __init__(self, work: Callable[[Key, list[Item]], Sequence[Result]], size: int, max_queue: int = 1024) -> None:
+        self._work, self._size, self._max_queue = work, size, max_queue
+        self._jobs: deque[_Job[Key, Item, Result]] = deque()
+        self._changed = threading.Condition()
+        self._closed = False
+        self._thread = threading.Thread(target=self._loop, name="batcher", daemon=True)
+
+    async def run(self, key: Key, items: Sequence[Item]) -> list[Result]:
+        """A result per item, in order. Cancelling drops the items that have not run."""
+        if not items:
+            return []
+        job: _Job[Key, Item, Result] = _Job(key, items)
+        with self._changed:
+            if len(self._jobs) >= self._max_queue:
+                raise OverloadedError(f"{self._max_queue} requests are waiting already; try again later")
+            if self._thread.ident is None:
+                self._thread.start()
+            self._jobs.append(job)
+            self._changed.notify()
+        return await asyncio.wrap_future(job.future)
+
+    def close(self) -> None:
+        """Stop after the batch in hand."""
+        with self._changed:
+            self._closed = True
+            self._changed.notify()
+        if self._thread.ident is not None:
+            self._thread.join()
+        for job in self._jobs:
+            job.future.cancel()
+
+    def _loop(self) -> None:
+        while True:
+            with self._changed:
+                self._changed.wait_for(lambda: self._jobs or self._closed)
+                if self._closed:
+                    return
+                shares = self._take()
+            self._run(shares)
+            with self._changed:
+                self._jobs.extend(job for job in shares if not job.future.done())
+
+    def _take(self) -> dict[_Job[Key, Item, Result], int]:
+        """How many items each job puts into the next batch: equal shares, and the rest to those with more."""
+        key = self._jobs[0].key
+        jobs = [job for job in self._jobs if job.key == key][: self._size]
+        self._jobs = deque(job for job in self._jobs if job not in jobs)
+        left = {job: len(job.items) - len(job.results) for job in jobs if not job.future.done()}
+        shares, room = {}, self._size
+        for served, job in enumerate(sorted(left, key=left.__getitem__)):
+            shares[job] = min(left[job], room // (len(left) - served))
+            room -= shares[job]
+        return shares
+
+    def _run(self, shares: dict[_Job[Key, Item, Result], int]) -> None:
+        if not shares:
+            return
+        items = [item for job, n in shares.items() for item in job.items[len(job.results) : len(job.results) + n]]
+        try:
+            results = iter(self._work(next(iter(shares)).key, items))
+        except Exception as error:
+            for job, n in shares.items():
+                if len(shares) > 1:  # find whose item it was, so that the others don't fail with it
+                    self._run({job: n})
+                else:
+                    with contextlib.suppress(InvalidStateError):  # cancelled meanwhile
+                        job.future.set_exception(error)
+            return
+        for job, n in shares.items():
+            job.results.extend(next(results) for _ in range(n))
+            if len(job.results) == len(job.items):
+                with contextlib.suppress(InvalidStateError):
+                    job.future.set_result(job.results)
