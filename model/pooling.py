@@ -27,7 +27,7 @@ def zero_padding(items: Tensor, mask: Tensor | None) -> Tensor:
 
 def masked_mean(items: Tensor, mask: Tensor | None = None) -> Tensor:
     """[B, T, D] to [B, D]: the mean of the real items, or zeros where a set has none."""
-    count = max(items.shape[1], 1) if mask is None else mask.sum(-1, keepdim=True).clamp(min=1)
+    count = max(items.shape[1], 1) if mask is None else mask.sum(-1).clamp(min=1)[..., None, None]
     return (zero_padding(items, mask) / count).sum(1)
 
 
