@@ -1,0 +1,101 @@
+"""POST /classify-bag, and the `images` field that /attention-map shares with it."""
+
+import asyncio
+import base64
+import contextlib
+from collections.abc import AsyncIterator, Callable, Coroutine, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict
+from typing import Annotated, Any
+
+import numpy as np
+from fastapi import APIRouter, FastAPI, Request, Response
+from numpy.typing import NDArray
+from pydantic import BaseModel, ConfigDict, Field
+from starlette.exceptions import HTTPException
+from starlette.types import Message
+
+from heedful.model.bags import BagClassifier, BagResult
+from heedful.model.base import Model
+from heedful.model.digits import prepare_bag
+from heedful.model.errors import InputError
+from heedful.model.images import MAX_IMAGES
+from heedful.serve.batcher import Batcher
+from heedful.serve.models import pick
+from heedful.serve.routes.wire import TgiRoute, json_response, while_connected
+
+MAX_BODY = 64 * 2**20  # bytes
+BATCH = 32  # bags
+
+Images = Annotated[list[str], Field(min_length=1, max_length=MAX_IMAGES, description="image files in base64")]
+
+# Few threads, so that huge photos bound the memory and leave the cores to generation.
+_readers = ThreadPoolExecutor(2, "images")
+
+
+class BagRequest(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    images: Images
+    model: str | None = None
+
+
+class ImageRoute(TgiRoute):
+    """Refuses an oversized body without holding it."""
+
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        handle = super().get_route_handler()
+
+        async def limited(request: Request) -> Response:
+            size = 0
+
+            async def receive() -> Message:
+                nonlocal size
+                message = await request.receive()
+                size += len(message.get("body", b""))
+                if size > MAX_BODY:
+                    raise HTTPException(413, f"body: the limit is {MAX_BODY:,} bytes; send smaller images")
+                return message
+
+            return await handle(Request(request.scope, receive))
+
+        return limited
+
+
+def decode_images(images: Sequence[str]) -> list[bytes]:
+    """The files in a request's `images`. Each may be a data URL, wrapped in lines, unpadded or URL-safe."""
+    files = []
+    for number, text in enumerate(images):
+        code = "".join((text.partition(",")[2] if text.startswith("data:") else text).split()).rstrip("=")
+        try:
+            files.append(base64.b64decode(code + "=" * (-len(code) % 4), b"-_", validate=True))
+        except ValueError:
+            raise InputError(f"images.{number}: not base64; send the file's content, not its name or address") from None
+    return files
+
+
+async def read_images(images: Sequence[str]) -> NDArray[np.uint8]:
+    """A request's `images` as digits [T, 28, 28] for `classify_prepared`, decoded off the event loop."""
+    return await asyncio.wrap_future(_readers.submit(lambda: prepare_bag(decode_images(images))))
+
+
+def router(models: Mapping[str, Model]) -> APIRouter:
+    batcher: Batcher[BagClassifier, NDArray[np.uint8], BagResult] = Batcher(BagClassifier.classify_prepared, BATCH)
+
+    @contextlib.asynccontextmanager
+    async def lifespan(app: FastAPI) -> AsyncIterator[None]:
+        with contextlib.closing(batcher):
+            yield
+
+    routes = APIRouter(route_class=ImageRoute, lifespan=lifespan)
+
+    async def classify(body: BagRequest) -> BagResult:
+        _, model = pick(models, BagClassifier, body.model)
+        return (await batcher.run(model, [await read_images(body.images)]))[0]
+
+    @routes.post("/classify-bag", response_model=BagResult)
+    async def classify_bag(body: BagRequest, request: Request) -> Response:
+        """The largest digit in a bag of images, and the attention weight of each image."""
+        return json_response(asdict(await while_connected(request, classify(body))))
+
+    return routes
