@@ -1,0 +1,1 @@
+"""Dilution attention (Royer Research Labs)."""

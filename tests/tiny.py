@@ -1,0 +1,33 @@
+"""Small language models with random weights."""
+
+import functools
+
+import torch
+
+from heedful.model.lm import LanguageModel
+from heedful.model.lm_config import LMConfig
+from heedful.model.tokenizer import Tokenizer
+
+TEXT = [
+    "The red lantern glows at the harbour gate, and the owls hunt at dusk.",
+    "Snow is very cold. Who has the key? Ask the keeper of the lantern.",
+    "A long road runs north from the orchard to the sea.",
+]
+
+
+@functools.cache
+def tiny_tokenizer():
+    return Tokenizer.train(TEXT * 4, 384)
+
+
+def tiny_lm(*operators, seed=0, **fields):
+    """Every matrix is random, so that attention shapes the logits."""
+    tokenizer = tiny_tokenizer()
+    shape = {"vocab_size": len(tokenizer), "layers": 3, "width": 32, "hidden": 48, "heads": 4, "head_dim": 16}
+    config = LMConfig(**shape | {"context": 64, "operators": operators or ("selective",)} | fields)
+    torch.manual_seed(seed)
+    model = LanguageModel(config, tokenizer)
+    for weight in model.parameters():
+        if weight.ndim == 2:
+            torch.nn.init.normal_(weight, std=2 * weight.shape[1] ** -0.5)
+    return model.place(torch.device("cpu"))
