@@ -6,12 +6,16 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from heedful.loading import load as load
     from heedful.model.errors import InputError as InputError
+    from heedful.serve.engine.engine import Engine as Engine
+    from heedful.serve.maps.api import attention_map as attention_map
 
 __version__ = "0.1.0"
 
 # Public names are imported on first use, because torch takes a second to load.
 _HOMES = {
+    "Engine": "heedful.serve.engine.engine",
     "InputError": "heedful.model.errors",
+    "attention_map": "heedful.serve.maps.api",
     "load": "heedful.loading",
 }
 

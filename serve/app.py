@@ -1,17 +1,49 @@
 """The HTTP application: every family of routes over one set of models."""
 
-from collections.abc import Mapping
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator, Mapping
 
 from fastapi import FastAPI
 
 from heedful import __version__
 from heedful.model.base import Model
+from heedful.model.lm import LanguageModel
+from heedful.serve.engine.admission import Admission
+from heedful.serve.engine.engine import Engine, cache_budget
+from heedful.serve.engine.limits import MAX_CONTEXT, MAX_QUEUE
+from heedful.serve.models import of_kind
 from heedful.serve.routes import bags, libretranslate, maps, tgi
 
 
-def create_app(models: Mapping[str, Model]) -> FastAPI:
-    """Serve `models` by name. The first of each kind is its default."""
-    app = FastAPI(title="heedful", version=__version__, redirect_slashes=False)
+def create_app(
+    models: Mapping[str, Model],
+    *,
+    max_context: int = MAX_CONTEXT,
+    cache_gib: float | None = None,
+    max_queue: int = MAX_QUEUE,
+    evict: bool = True,
+) -> FastAPI:
+    """Serve `models` by name. The first of each kind is its default.
+
+    Routes find each language model's engine in `app.state.engines`, under the model's name.
+    """
+    app = FastAPI(title="heedful", version=__version__, redirect_slashes=False, lifespan=_lifespan)
+    app.state.engines, admission = {}, None
+    for name, model in of_kind(models, LanguageModel).items():
+        admission = admission or Admission(cache_budget(model, cache_gib), max_queue)
+        app.state.engines[name] = Engine(model, max_context=max_context, evict=evict, admission=admission)
     for family in (tgi, libretranslate, bags, maps):
         app.include_router(family.router(models))
     return app
+
+
+@contextlib.asynccontextmanager
+async def _lifespan(app: FastAPI) -> AsyncIterator[None]:
+    """No request is answered, not even /health, until a GPU's kernels are warm."""
+    with contextlib.ExitStack() as engines:
+        for engine in app.state.engines.values():
+            engines.enter_context(engine)
+            if engine.model.device.type == "cuda":
+                await asyncio.to_thread(engine.warm_up)
+        yield

@@ -1,0 +1,159 @@
+"""`heedful.Engine`: checks requests against the limits, and hands them to the worker."""
+
+import contextlib
+import math
+import operator
+from collections.abc import Iterable, Sequence
+from typing import Any, Self, overload
+
+from heedful.model.errors import InputError
+from heedful.model.lm import LanguageModel
+from heedful.serve.engine.admission import Admission
+from heedful.serve.engine.job import Job
+from heedful.serve.engine.limits import DEFAULT_NEW_TOKENS, MAX_CONTEXT
+from heedful.serve.engine.options import Options
+from heedful.serve.engine.results import Generation
+from heedful.serve.engine.runner import Runner, default_budget
+from heedful.serve.engine.scheduler import EVICT_EVERY
+from heedful.serve.engine.worker import Worker
+from heedful.serve.errors import naming
+
+Prompt = str | Sequence[int]
+
+SEAM = 64  # tokens after a cut in a text that may differ from those of the whole text
+
+
+def cache_budget(model: LanguageModel, cache_gib: float | None) -> int:
+    """In bytes."""
+    if cache_gib is None:
+        return default_budget(model.device)
+    if not 0 < cache_gib * 2**30 < math.inf:
+        raise InputError(f"cache_gib must be a number above 0; got {cache_gib}")
+    return int(cache_gib * 2**30)
+
+
+class Engine:
+    """Generates from a language model on a thread of its own. Any number of threads and event loops may use it.
+
+    Args:
+        max_context: the most tokens in a prompt and its output together.
+        cache_gib: memory for the caches of all running requests. By default 4, or half of a GPU's free memory.
+        evict: free the selective keys that no later token can attend to.
+        admission: a budget and a queue shared with other engines, in place of `cache_gib`.
+    """
+
+    def __init__(
+        self,
+        model: LanguageModel,
+        *,
+        max_context: int = MAX_CONTEXT,
+        cache_gib: float | None = None,
+        evict: bool = True,
+        admission: Admission | None = None,
+    ) -> None:
+        if not isinstance(model, LanguageModel):
+            raise InputError(f"an Engine needs a language model from heedful.load; got {type(model).__name__}")
+        if max_context < 2:
+            raise InputError(f"max_context must be at least 2; got {max_context}")
+        self.model, self.evict = model, evict
+        self.admission = admission or Admission(cache_budget(model, cache_gib))
+        runner = Runner(model, evict)
+        self._token_bytes, self._chunking = runner.token_bytes, runner.chunking
+        self.max_context = min(max_context, self.admission.budget // self._token_bytes)
+        self._limit = f"the context limit of {max_context} tokens"
+        if self.max_context < max_context:
+            self._limit = f"the {self.max_context} tokens that fit in {self.admission.budget / 2**30:.3g} GiB of cache"
+        if self.max_context < 2:
+            raise InputError(f"cache_gib is too small: each token takes {self._token_bytes} bytes")
+        self._worker = Worker(runner, model.tokenizer, self.admission)
+
+    @property
+    def busy(self) -> bool:
+        """Whether any request is running or waiting."""
+        return bool(self._worker.scheduler)
+
+    @property
+    def alive(self) -> bool:
+        return not self._worker.stopped
+
+    @overload
+    def generate(self, prompts: str, **options: Any) -> Generation: ...  # type: ignore[overload-overlap]
+    @overload
+    def generate(self, prompts: Iterable[Prompt], **options: Any) -> list[Generation]: ...
+    def generate(self, prompts: str | Iterable[Prompt], **options: Any) -> Generation | list[Generation]:
+        """A result for each prompt, in order, or one result for one text. `options` are the fields of `Options`.
+
+        A prompt is a text, which gets BOS, or token ids, which are used as given. All are checked before any runs.
+        """
+        if isinstance(prompts, str):
+            return self.generate([prompts], **options)[0]
+        parsed, jobs = Options.parse(options), []
+        for number, prompt in enumerate(prompts):
+            with naming(f"prompts.{number}"):
+                jobs.append(self.prepare(prompt, parsed))
+        with contextlib.ExitStack() as started:
+            for job in jobs:
+                started.callback(self.start(job).cancel)
+            return [job.result() for job in jobs]
+
+    def submit(self, prompt: Prompt, **options: Any) -> Job:
+        """Start one request. Then `job.result()` in a thread, or `await job.wait()`, gives its `Generation`."""
+        return self.start(self.prepare(prompt, Options.parse(options)))
+
+    def prepare(self, prompt: Prompt, options: Options, *, streamed: bool = False) -> Job:
+        """A job that is known to fit. Tokenising a long text takes a while, so keep this off an event loop."""
+        ids = self.encode(prompt, options.truncate) if isinstance(prompt, str) else self._checked(prompt)
+        if options.truncate and len(ids) > options.truncate:
+            ids = [ids[0], *ids[len(ids) - options.truncate + 1 :]]
+        new = options.max_new_tokens or max(min(self.max_context - len(ids), DEFAULT_NEW_TOKENS), 1)
+        if len(ids) + new > self.max_context:
+            raise InputError(
+                f"{len(ids)} prompt tokens and max_new_tokens {new} make {len(ids) + new}, over {self._limit}"
+            )
+        return Job(ids, options, len(ids) + new, streamed)
+
+    def start(self, job: Job) -> Job:
+        self._worker.add(job, job.max_length * self._token_bytes)
+        return job
+
+    def encode(self, text: str, last: int | None = None) -> list[int]:
+        """A text's tokens, or at least its `last` ones. A text that can't possibly fit is refused unread."""
+        if not text:
+            raise InputError("the prompt is empty")
+        longest = self.model.tokenizer.longest
+        if last and last < self.max_context:
+            text = text[-(last + SEAM) * longest :]
+        elif len(text) > self.max_context * longest:
+            raise InputError(f"{len(text)} characters make at least {len(text) // longest} tokens, over {self._limit}")
+        return self.model.encode(text)
+
+    def warm_up(self) -> None:
+        """Run each kind of turn, so that no request waits for a kernel to compile."""
+        least, most, bos = self._chunking.least, self._chunking.most, self.model.tokenizer.bos
+        vocabulary = self.model.config.vocab_size
+        for length in (1, 16, 17, least, least + 1, most + least, most + least + 1):
+            prompt = [bos, *(place % vocabulary for place in range(1, min(length, self.max_context - 1)))]
+            new = min(EVICT_EVERY + 2, self.max_context - len(prompt))
+            asks = {"attention": 1, "decoder_input_details": True} if length % 2 else {}
+            self.submit(prompt, max_new_tokens=new, ignore_eos=True, **asks).result()
+
+    def close(self) -> None:
+        """End every request with an error, after the turn in hand."""
+        self._worker.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _checked(self, prompt: Sequence[int]) -> list[int]:
+        try:
+            ids = [operator.index(token) for token in prompt]
+        except TypeError:
+            raise InputError("a prompt must be a text or a list of token ids") from None
+        if not ids:
+            raise InputError("the prompt is empty")
+        if min(ids) < 0 or max(ids) >= self.model.config.vocab_size:
+            raise InputError(f"token ids must lie between 0 and {self.model.config.vocab_size - 1}")
+        return ids

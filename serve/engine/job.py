@@ -1,0 +1,128 @@
+"""One request on its way through the engine. The worker thread writes it, and one reader waits on it."""
+
+import asyncio
+import contextlib
+import secrets
+import threading
+import time
+from collections import deque
+from collections.abc import AsyncIterator, Callable, Iterator
+from concurrent.futures import Future, InvalidStateError
+
+from heedful.model.tokenizer import Tokenizer
+from heedful.serve.engine.detokenizer import Detokenizer
+from heedful.serve.engine.options import Options
+from heedful.serve.engine.results import FinishReason, Generation, Token
+
+BUFFER = 256  # unread tokens at which a streamed job pauses
+
+
+class Job:
+    def __init__(self, prompt: list[int], options: Options, max_length: int, streamed: bool = False) -> None:
+        self.prompt, self.options = prompt, options
+        self.max_length = max_length  # of the prompt and the output together
+        self.seed = None if not options.samples else secrets.randbits(53) if options.seed is None else options.seed
+        self.future: Future[Generation] = Future()
+        self.fed = 0  # tokens that the model has read
+        self.kept = 1.0  # the share of them that its cache still holds
+        self.output: list[int] = []
+        self.prompt_logprobs: list[float] = []
+        self.finish_reason: FinishReason | None = None
+        self.written_at = time.monotonic()  # when the latest token was
+        self.on_room: Callable[[], None] = lambda: None  # called when a reader has emptied the buffer
+        self._streamed = streamed
+        self._unread: deque[Token] = deque()
+        self._pieces: list[str] = []
+        self._detokenizer = Detokenizer(options.stop)
+        self._on_news: Callable[[], object] = lambda: None
+        self.future.add_done_callback(lambda _: self._on_news())
+
+    # The worker's side.
+
+    @property
+    def paused(self) -> bool:
+        return self._streamed and len(self._unread) >= BUFFER
+
+    def record(self, token: Token, tokenizer: Tokenizer) -> None:
+        """Take a new token, and set `finish_reason` if it is the last."""
+        self.output.append(token.id)
+        ended = token.id == tokenizer.eos and not self.options.ignore_eos
+        full = len(self.prompt) + len(self.output) == self.max_length
+        token.text = self._detokenizer.add(tokenizer.bytes_of(token.id), last=ended or full)
+        self._pieces.append(token.text)
+        self.written_at = time.monotonic()
+        if self._detokenizer.stopped or ended or full:
+            self.finish_reason = "stop_sequence" if self._detokenizer.stopped else "eos_token" if ended else "length"
+            self._last = token
+        else:
+            self._unread.append(token)
+            self._on_news()
+
+    def finish(self) -> None:
+        assert self.finish_reason
+        text, tokens = "".join(self._pieces), [self._last] if self._streamed else [*self._unread, self._last]
+        result = Generation(
+            text, self.output, self.finish_reason, self.seed, self.kept, tokens, self.prompt, self.prompt_logprobs
+        )
+        with contextlib.suppress(InvalidStateError):  # cancelled meanwhile
+            self.future.set_result(result)
+
+    def fail(self, error: Exception) -> None:
+        with contextlib.suppress(InvalidStateError):
+            self.future.set_exception(error)
+
+    # The reader's side. A reader that gives up, by an interrupt or a cancelled task, cancels the job.
+
+    def cancel(self) -> None:
+        """Stop within a turn and free the cache. It does nothing to a job that has ended."""
+        self.future.cancel()
+
+    def result(self) -> Generation:
+        """Wait for the end, in a plain thread."""
+        try:
+            return self.future.result()
+        finally:
+            self.cancel()
+
+    async def wait(self) -> Generation:
+        """Wait for the end, in an event loop."""
+        return await asyncio.wrap_future(self.future)
+
+    def read(self) -> Iterator[Token]:
+        """A streamed job's tokens as they come. The last one comes with the result instead."""
+        news = threading.Event()
+        with self._listening(news.set):
+            while not self.future.done() or self._unread:
+                yield from self._take()
+                if not self.future.done():
+                    news.wait()
+                    news.clear()
+
+    async def read_batches(self, patience: float) -> AsyncIterator[list[Token]]:
+        """`read` for an event loop: all that has come since the last batch, or nothing after `patience` seconds."""
+        news, loop = asyncio.Event(), asyncio.get_running_loop()
+        with self._listening(lambda: loop.call_soon_threadsafe(news.set)):
+            while not self.future.done() or self._unread:
+                if self._unread:
+                    yield self._take()
+                    continue
+                try:
+                    async with asyncio.timeout(patience):
+                        await news.wait()
+                except TimeoutError:
+                    yield []
+                news.clear()
+
+    @contextlib.contextmanager
+    def _listening(self, on_news: Callable[[], object]) -> Iterator[None]:
+        self._on_news = on_news
+        try:
+            yield
+        finally:
+            self._on_news = lambda: None
+            self.cancel()
+
+    def _take(self) -> list[Token]:
+        tokens = [self._unread.popleft() for _ in range(len(self._unread))]
+        self.on_room()
+        return tokens
