@@ -1,5 +1,6 @@
-"""`heedful.load`: from a name or a folder to a model."""
+"""`heedful.load`: from a name, a folder or a hub id to a model."""
 
+import json
 import os
 import pkgutil
 from pathlib import Path
@@ -10,35 +11,71 @@ import torch
 from heedful.model import checkpoint
 from heedful.model.devices import pick_device
 from heedful.model.errors import InputError
+from heedful.model.fetch import MODEL_FILES, fetch, is_hub_id
 
 WEIGHTS = Path(__file__).parent / "weights"
 DEFAULT = "selective"
-KINDS = {  # imported on first use
+KINDS = {  # heedful's checkpoints by their `kind`, imported on first use
     "language model": "heedful.model.lm:LanguageModel",
     "translator": "heedful.model.translation.recurrent:RecurrentTranslator",
     "bag classifier": "heedful.model.bags:BagClassifier",
 }
+ARCHITECTURES = {  # Hugging Face's by their `model_type`; each class has `from_folder`
+    "marian": "heedful.model.translation.hub:HubTranslator",
+    "t5": "heedful.model.translation.hub:HubTranslator",
+}
 
 
-def shipped() -> list[str]:
-    """The names of the models in the package, the default first."""
-    names = (config.parent.name for config in WEIGHTS.glob(f"*/{checkpoint.CONFIG}"))
+def shipped(kind: str | None = None) -> list[str]:
+    """The names of the models in the package, or of those of one kind, the default first."""
+    folders = (config.parent for config in WEIGHTS.glob(f"*/{checkpoint.CONFIG}"))
+    names = (folder.name for folder in folders if kind is None or _config_field(folder, "kind") == kind)
     return sorted(names, key=lambda name: (name != DEFAULT, name))
 
 
 def load(
     source: str | os.PathLike[str] = DEFAULT, device: str | torch.device = "cpu", dtype: torch.dtype | None = None
 ) -> Any:
-    """Open a shipped model by name, or a checkpoint by folder, ready for inference.
+    """Open a shipped model by name, a checkpoint by folder, or a Hugging Face model by id, ready for inference.
 
     A shipped name wins over a folder of that name: write `./selective` for the folder.
     `dtype` defaults to bfloat16 for a language model on CUDA, and otherwise to float32.
     """
     device = pick_device(device)
-    folder = WEIGHTS / source if source in shipped() else Path(source).expanduser()
-    if not folder.is_dir():
-        raise InputError(f"{source} is neither a folder nor a shipped model ({', '.join(shipped())})")
+    folder = _locate(source)
+    if architecture := _architecture(folder, source):
+        try:
+            return pkgutil.resolve_name(architecture).from_folder(folder).place(device, dtype)
+        except InputError as error:
+            raise InputError(f"{source}: {error}") from None
     saved = checkpoint.read(folder)
     if saved.kind not in KINDS:
         raise InputError(f"{folder} holds an unknown kind of model, {saved.kind!r}")
     return pkgutil.resolve_name(KINDS[saved.kind]).restore(saved).place(device, dtype)
+
+
+def _locate(source: str | os.PathLike[str]) -> Path:
+    folder = WEIGHTS / source if source in shipped() else Path(source).expanduser()
+    if folder.is_dir():
+        return folder
+    if not isinstance(source, str) or not is_hub_id(source):
+        raise InputError(
+            f"{source} is neither a folder nor a shipped model ({', '.join(shipped())}); a hub id reads OWNER/NAME"
+        )
+    _architecture(fetch(source, [checkpoint.CONFIG]), source)  # refuse before the weights are downloaded
+    return fetch(source, MODEL_FILES)
+
+
+def _architecture(folder: Path, source: str | os.PathLike[str]) -> str | None:
+    """The class that opens a Hugging Face model, or None for any other folder."""
+    model_type = _config_field(folder, "model_type")
+    if model_type and model_type not in ARCHITECTURES:
+        raise InputError(f"{source} is a {model_type} model; the architectures are {', '.join(ARCHITECTURES)}")
+    return ARCHITECTURES.get(model_type)
+
+
+def _config_field(folder: Path, field: str) -> str:
+    try:
+        return str(json.loads((folder / checkpoint.CONFIG).read_bytes())[field])
+    except (OSError, ValueError, KeyError, TypeError):  # reading it as a checkpoint names the fault
+        return ""

@@ -35,8 +35,9 @@ class Batcher(Generic[Key, Item, Result]):
         self._work, self._size, self._max_queue = work, size, max_queue
         self._jobs: deque[_Job[Key, Item, Result]] = deque()
         self._changed = threading.Condition()
-        self._closed = False
-        self._thread = threading.Thread(target=self._loop, name="batcher", daemon=True)
+        self._unanswered: set[_Job[Key, Item, Result]] = set()  # in `_jobs` or in the running batch
+        self._closing = False
+        self._thread: threading.Thread | None = None
 
     async def run(self, key: Key, items: Sequence[Item]) -> list[Result]:
         """A result per item, in order. Cancelling drops the items that have not run."""
@@ -44,29 +45,39 @@ class Batcher(Generic[Key, Item, Result]):
             return []
         job: _Job[Key, Item, Result] = _Job(key, items)
         with self._changed:
-            if len(self._jobs) >= self._max_queue:
+            if len(self._unanswered) >= self._max_queue:
                 raise OverloadedError(f"{self._max_queue} requests are waiting already; try again later")
-            if self._thread.ident is None:
+            if self._thread is None:
+                self._thread = threading.Thread(target=self._loop, name="batcher", daemon=True)
                 self._thread.start()
+            self._unanswered.add(job)
             self._jobs.append(job)
             self._changed.notify()
-        return await asyncio.wrap_future(job.future)
+        try:
+            return await asyncio.wrap_future(job.future)
+        finally:
+            with self._changed:
+                self._unanswered.remove(job)
+                if job in self._jobs:
+                    self._jobs.remove(job)
 
     def close(self) -> None:
-        """Stop after the batch in hand."""
+        """Stop after the batch in hand, and cancel what is left. A later `run` starts afresh."""
         with self._changed:
-            self._closed = True
+            thread, self._closing = self._thread, True
             self._changed.notify()
-        if self._thread.ident is not None:
-            self._thread.join()
-        for job in self._jobs:
-            job.future.cancel()
+        if thread is not None:
+            thread.join()
+        with self._changed:
+            for job in self._jobs:
+                job.future.cancel()
+            self._thread, self._closing = None, False
 
     def _loop(self) -> None:
         while True:
             with self._changed:
-                self._changed.wait_for(lambda: self._jobs or self._closed)
-                if self._closed:
+                self._changed.wait_for(lambda: self._jobs or self._closing)
+                if self._closing:
                     return
                 shares = self._take()
             self._run(shares)
@@ -76,7 +87,7 @@ class Batcher(Generic[Key, Item, Result]):
     def _take(self) -> dict[_Job[Key, Item, Result], int]:
         """How many items each job puts into the next batch: equal shares, and the rest to those with more."""
         key = self._jobs[0].key
-        jobs = [job for job in self._jobs if job.key == key][: self._size]
+        jobs = dict.fromkeys([job for job in self._jobs if job.key == key][: self._size])
         self._jobs = deque(job for job in self._jobs if job not in jobs)
         left = {job: len(job.items) - len(job.results) for job in jobs if not job.future.done()}
         shares, room = {}, self._size
@@ -90,7 +101,7 @@ class Batcher(Generic[Key, Item, Result]):
             return
         items = [item for job, n in shares.items() for item in job.items[len(job.results) : len(job.results) + n]]
         try:
-            results = iter(self._work(next(iter(shares)).key, items))
+            results = iter([result for _, result in zip(items, self._work(next(iter(shares)).key, items), strict=True)])
         except Exception as error:
             for job, n in shares.items():
                 if len(shares) > 1:  # find whose item it was, so that the others don't fail with it

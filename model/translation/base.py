@@ -1,11 +1,16 @@
 """What every translator offers, whatever its network."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import ClassVar, overload
 
+import sentencepiece
 from torch import Tensor
 
 from heedful.model.base import Model
+from heedful.model.errors import InputError
+from heedful.model.translation.task import BEAM_SIZE, Task
 
 
 @dataclass(frozen=True)
@@ -18,7 +23,10 @@ class Alignment:
 
 
 class Translator(Model):
+    """A subclass translates and aligns single sentences. `translate` builds whole documents on that."""
+
     kind = "translator"
+    longest_sentence: ClassVar[int] = 160  # characters; a longer sentence is cut into clauses
 
     @property
     def pairs(self) -> list[tuple[str, str]]:
@@ -34,3 +42,52 @@ class Translator(Model):
     def align(self, source: str, target: str, pair: tuple[str, str]) -> Alignment:
         """The attention with which this model reads `source` when it writes `target`."""
         raise NotImplementedError
+
+    def knows(self, character: str) -> bool:
+        """Whether the network has a token for `character`. A word with one that it lacks is left as it is."""
+        return self._alphabet is None or character in self._alphabet
+
+    @functools.cached_property
+    def _alphabet(self) -> frozenset[str] | None:
+        if not (file := self.tokenizer_file()):
+            return None
+        tokens = sentencepiece.SentencePieceProcessor(model_proto=file)
+        return frozenset("".join(tokens.id_to_piece(i) for i in range(len(tokens)) if not tokens.is_byte(i)))
+
+    @overload
+    def translate(  # type: ignore[overload-overlap]
+        self, texts: str, *, source: str | None = ..., target: str | None = ..., format: str = ..., beam_size: int = ...
+    ) -> str: ...
+
+    @overload
+    def translate(
+        self,
+        texts: Iterable[str],
+        *,
+        source: str | None = ...,
+        target: str | None = ...,
+        format: str = ...,
+        beam_size: int = ...,
+    ) -> list[str]: ...
+
+    def translate(
+        self,
+        texts: str | Iterable[str],
+        *,
+        source: str | None = None,
+        target: str | None = None,
+        format: str = "text",
+        beam_size: int = BEAM_SIZE,
+    ) -> str | list[str]:
+        """Translate a text, or each of several, keeping layout, placeholders and tags.
+
+        source, target: language codes, needed only where the model has a choice. `source` may be "auto".
+        format: "text" (Markdown too), "html", or "lines" for text in which no sentence runs over a line break.
+        """
+        if isinstance(texts, str):
+            return self.translate([texts], source=source, target=target, format=format, beam_size=beam_size)[0]
+        texts = list(texts) if isinstance(texts, Iterable) else [texts]
+        for text in texts:
+            if not isinstance(text, str):
+                raise InputError(f"expected a string or a list of strings, and found {type(text).__name__}")
+        return [result.text for result in Task([self], texts, source, target, format, beam_size).run()]
