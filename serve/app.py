@@ -4,16 +4,19 @@ import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Mapping
 
-from fastapi import FastAPI
+from fastapi import FastAPI, Request, Response
+from starlette.exceptions import HTTPException
 
 from heedful import __version__
 from heedful.model.base import Model
 from heedful.model.lm import LanguageModel
+from heedful.serve.body_limit import BodyLimit
 from heedful.serve.engine.admission import Admission
 from heedful.serve.engine.engine import Engine, cache_budget
 from heedful.serve.engine.limits import MAX_CONTEXT, MAX_QUEUE
 from heedful.serve.models import of_kind
-from heedful.serve.routes import bags, libretranslate, maps, tgi
+from heedful.serve.routes import bags, libretranslate, maps, status, tgi
+from heedful.serve.routes.wire import TgiRoute
 
 
 def create_app(
@@ -33,9 +36,17 @@ def create_app(
     for name, model in of_kind(models, LanguageModel).items():
         admission = admission or Admission(cache_budget(model, cache_gib), max_queue)
         app.state.engines[name] = Engine(model, max_context=max_context, evict=evict, admission=admission)
-    for family in (tgi, libretranslate, bags, maps):
+    for family in (tgi, status, libretranslate, bags, maps):
         app.include_router(family.router(models))
+    app.add_middleware(BodyLimit)
+    app.add_exception_handler(HTTPException, _no_such_route)
     return app
+
+
+async def _no_such_route(request: Request, error: Exception) -> Response:
+    response = TgiRoute.error_response(error)
+    response.headers.update(getattr(error, "headers", None) or {})
+    return response
 
 
 @contextlib.asynccontextmanager

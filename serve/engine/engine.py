@@ -77,7 +77,7 @@ class Engine:
         return not self._worker.stopped
 
     @overload
-    def generate(self, prompts: str, **options: Any) -> Generation: ...  # type: ignore[overload-overlap]
+    def generate(self, prompts: str, **options: Any) -> Generation: ...
     @overload
     def generate(self, prompts: Iterable[Prompt], **options: Any) -> list[Generation]: ...
     def generate(self, prompts: str | Iterable[Prompt], **options: Any) -> Generation | list[Generation]:
@@ -105,11 +105,13 @@ class Engine:
         ids = self.encode(prompt, options.truncate) if isinstance(prompt, str) else self._checked(prompt)
         if options.truncate and len(ids) > options.truncate:
             ids = [ids[0], *ids[len(ids) - options.truncate + 1 :]]
-        new = options.max_new_tokens or max(min(self.max_context - len(ids), DEFAULT_NEW_TOKENS), 1)
-        if len(ids) + new > self.max_context:
-            raise InputError(
-                f"{len(ids)} prompt tokens and max_new_tokens {new} make {len(ids) + new}, over {self._limit}"
-            )
+        room = self.max_context - len(ids)
+        if room < 1:
+            raise InputError(f"{len(ids)} prompt tokens leave no room for a new one within {self._limit}")
+        new = options.max_new_tokens or min(room, DEFAULT_NEW_TOKENS)
+        if new > room:
+            total = len(ids) + new
+            raise InputError(f"{len(ids)} prompt tokens and max_new_tokens {new} make {total}, over {self._limit}")
         return Job(ids, options, len(ids) + new, streamed)
 
     def start(self, job: Job) -> Job:

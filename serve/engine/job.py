@@ -32,6 +32,7 @@ class Job:
         self.on_room: Callable[[], None] = lambda: None  # called when a reader has emptied the buffer
         self._streamed = streamed
         self._unread: deque[Token] = deque()
+        self._last: Token  # it comes with the result, so that a stream's last event can hold both
         self._pieces: list[str] = []
         self._detokenizer = Detokenizer(options.stop)
         self._on_news: Callable[[], object] = lambda: None

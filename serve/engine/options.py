@@ -14,23 +14,35 @@ Stop = Annotated[str, Field(min_length=1, max_length=1024)]
 class Options(Config):
     """The defaults decode greedily. None means "not given"."""
 
-    max_new_tokens: int | None = Field(None, ge=1, lt=2**63, description="default: what fits, but at most 1024")
-    do_sample: bool = Field(False, description="implied by a temperature other than 0 or 1, and by any filter")
-    temperature: float = Field(1.0, ge=0, description="0 is greedy")
-    top_k: int | None = Field(None, ge=1, description="sample among this many likeliest tokens")
-    top_p: float = Field(1.0, gt=0, le=1, description="sample among the likeliest tokens that make up this share")
+    max_new_tokens: int | None = Field(default=None, ge=1, lt=2**63, description="default: what fits, but at most 1024")
+    do_sample: bool = Field(default=False, description="implied by a temperature other than 0 or 1, and by any filter")
+    temperature: float = Field(default=1.0, ge=0, description="0 is greedy")
+    top_k: int | None = Field(default=None, ge=1, description="sample among this many likeliest tokens")
+    top_p: float = Field(
+        default=1.0, gt=0, le=1, description="sample among the likeliest tokens that make up this share"
+    )
     typical_p: float = Field(
         1.0, gt=0, le=1, description="sample among the most typical tokens that make up this share"
     )
-    repetition_penalty: float = Field(1.0, gt=0, description="above 1, holds back tokens of the prompt and the output")
-    frequency_penalty: float = Field(0.0, ge=-2, le=2, description="taken off a logit each time its token is written")
-    seed: int | None = Field(None, ge=0, lt=2**64, description="makes sampling repeatable")
-    stop: list[Stop] = Field([], max_length=MAX_STOPS, description="end the text after the first of these strings")
-    ignore_eos: bool = Field(False, description="write on past the end token")
-    truncate: int | None = Field(None, ge=1, description="keep this many prompt tokens: the first, then the last ones")
-    top_n_tokens: int = Field(0, ge=0, le=20, description="report this many likeliest tokens at each step")
-    attention: int = Field(0, ge=0, le=64, description="report this many most attended positions for each new token")
-    decoder_input_details: bool = Field(False, description="report the log probability of each prompt token")
+    repetition_penalty: float = Field(
+        default=1.0, gt=0, description="above 1, holds back tokens of the prompt and the output"
+    )
+    frequency_penalty: float = Field(
+        default=0.0, ge=-2, le=2, description="taken off a logit each time its token is written"
+    )
+    seed: int | None = Field(default=None, ge=0, lt=2**64, description="makes sampling repeatable")
+    stop: list[Stop] = Field(
+        default=[], max_length=MAX_STOPS, description="end the text after the first of these strings"
+    )
+    ignore_eos: bool = Field(default=False, description="write on past the end token")
+    truncate: int | None = Field(
+        default=None, ge=1, description="keep this many prompt tokens: the first, then the last ones"
+    )
+    top_n_tokens: int = Field(default=0, ge=0, le=20, description="report this many likeliest tokens at each step")
+    attention: int = Field(
+        default=0, ge=0, le=64, description="report this many most attended positions for each new token"
+    )
+    decoder_input_details: bool = Field(default=False, description="report the log probability of each prompt token")
 
     @model_validator(mode="before")
     @classmethod

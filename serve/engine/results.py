@@ -30,7 +30,7 @@ class Generation:
     finish_reason: FinishReason
     seed: int | None  # None if decoding was greedy
     cache_kept: float  # the share of (layer, token) entries still cached at the end
-    tokens: list[Token]  # those that were not streamed
+    tokens: list[Token]  # of a streamed job, only the last
     prompt_ids: list[int]
     prompt_logprobs: list[float]  # of every prompt token but the first, if asked for
 

@@ -13,7 +13,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from heedful.model.errors import InputError, describe
-from heedful.serve.errors import OverloadedError
+from heedful.serve.errors import GenerationError, OverloadedError, UnavailableError
 
 T = TypeVar("T")
 log = logging.getLogger("heedful")
@@ -35,8 +35,8 @@ class TgiRoute(APIRoute):
 
     @staticmethod
     def error_body(status: int, message: str) -> dict[str, Any]:
-        kind = "overloaded" if status == 429 else "validation" if status < 500 else "incomplete_generation"
-        return {"error": message, "error_type": kind}
+        kind = "validation" if status < 500 else "incomplete_generation"
+        return {"error": message, "error_type": {424: "generation", 429: "overloaded"}.get(status, kind)}
 
     @classmethod
     def explain(cls, error: Exception) -> tuple[int, str]:
@@ -49,10 +49,19 @@ class TgiRoute(APIRoute):
                 return cls.invalid if error.status_code == 400 else error.status_code, error.detail
             case OverloadedError():
                 return 429, str(error)
+            case GenerationError():
+                return 424, str(error)
+            case UnavailableError():
+                return 503, str(error)
             case ClientDisconnect():
                 return 499, "the client hung up"
         log.error("a request failed", exc_info=error)
         return 500, "the request failed inside the server; its log has the cause"
+
+    @classmethod
+    def error_response(cls, error: Exception) -> Response:
+        status, message = cls.explain(error)
+        return json_response(cls.error_body(status, message), status)
 
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         handle = super().get_route_handler()
@@ -61,8 +70,7 @@ class TgiRoute(APIRoute):
             try:
                 return await handle(request)
             except Exception as error:
-                status, message = self.explain(error)
-                return json_response(self.error_body(status, message), status)
+                return self.error_response(error)
 
         return guarded
 

@@ -1,0 +1,82 @@
+"""One stream at a time over HTTP, timed by the client, on passages of real books."""
+
+import json
+import tarfile
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import median
+
+import httpx
+
+from heedful.model.errors import InputError
+from heedful.model.textfile import decode_text
+
+SAMPLING = {"temperature": 0.8, "top_p": 0.95, "seed": 0, "ignore_eos": True, "details": True}
+
+
+@dataclass(frozen=True)
+class Timing:
+    prompt_tokens: int
+    first_token: float  # seconds from sending the request
+    rate: float  # tokens per second after the first
+    cache_kept: float
+    text: str
+
+
+def read_books(path: Path) -> list[str]:
+    if not tarfile.is_tarfile(path):
+        return [decode_text(path.read_bytes(), str(path))]
+    with tarfile.open(path) as archive:
+        return [decode_text(file.read(), member.name) for member in archive if (file := archive.extractfile(member))]
+
+
+def report(client: httpx.Client, books: Sequence[str], lengths: Sequence[int], new_tokens: int, runs: int) -> None:
+    """Print a row for each language model and prompt length, then the start of what each wrote."""
+    info = client.get("/info").json()
+    print(f"{info['device']}, {info['dtype']}, {info['kernels']} kernels; {new_tokens} new tokens; medians of {runs}")
+    names = [model["name"] for model in info["models"] if model["kind"] == "language model"]
+    width, samples = max(map(len, ["model", *names])), []
+    print(f"{'model':{width}}  prompt tokens  first token ms  tokens/s  cache kept")
+    for name in names:
+        time_stream(client, name, "Once upon a time", 2)  # a process's first request pays for lazy imports
+        for length in lengths:
+            prompts = [passage(client, name, books, length, run) for run in range(runs)]
+            timings = [time_stream(client, name, prompt, new_tokens) for prompt in prompts]
+            print(
+                f"{name:{width}}  {median(timing.prompt_tokens for timing in timings):13.0f}"
+                f"  {median(timing.first_token for timing in timings) * 1000:14.1f}"
+                f"  {median(timing.rate for timing in timings):8.1f}"
+                f"  {median(timing.cache_kept for timing in timings):10.1%}",
+                flush=True,
+            )
+            samples.append(f"\n{name}, after {length} tokens ending {prompts[0][-100:]!r}:\n{timings[0].text[:300]!r}")
+    print(*samples, sep="\n")
+
+
+def passage(client: httpx.Client, model: str, books: Sequence[str], length: int, run: int) -> str:
+    """`length` tokens that end between two words. Each run has its own, from the longest books."""
+    lap, place = divmod(run, len(books))
+    book = sorted(books, key=len, reverse=True)[place]
+    before = book[: int(len(book) * 0.9 * 0.99**lap)].rsplit(" ", 1)[0][-32 * length :]
+    answer = client.post("/tokenize", json={"model": model, "inputs": before, "parameters": {"truncate": length}})
+    if answer.is_error:
+        raise InputError(f"--text: {answer.json()['error']}")
+    if len(tokens := answer.json()) < length:
+        raise InputError(f"--text: a book gave {len(tokens)} tokens of the {length} wanted; bring a longer one")
+    return "".join(token["text"] for token in tokens)
+
+
+def time_stream(client: httpx.Client, model: str, prompt: str, new_tokens: int) -> Timing:
+    body = {"model": model, "inputs": prompt, "stream": True, "parameters": SAMPLING | {"max_new_tokens": new_tokens}}
+    start = time.perf_counter()
+    with client.stream("POST", "/generate", json=body) as answer:
+        if answer.is_error:
+            raise InputError(json.loads(answer.read())["error"])
+        arrivals = [(time.perf_counter(), line) for line in answer.iter_lines() if line.startswith("data: ")]
+    last = json.loads(arrivals[-1][1].removeprefix("data: "))
+    if "error" in last:
+        raise httpx.HTTPError(last["error"])
+    rate, details = (len(arrivals) - 1) / (arrivals[-1][0] - arrivals[0][0]), last["details"]
+    return Timing(details["input_length"], arrivals[0][0] - start, rate, details["cache_kept"], last["generated_text"])

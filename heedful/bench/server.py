@@ -1,0 +1,35 @@
+"""`heedful serve` in a process of its own, on loopback."""
+
+import contextlib
+import subprocess
+import sys
+import tempfile
+import threading
+from collections.abc import Iterator, Sequence
+
+import httpx
+
+from heedful.model.errors import InputError
+
+
+@contextlib.contextmanager
+def running_server(options: Sequence[str]) -> Iterator[httpx.Client]:
+    """Yields a client once /health is green. If the server ends early, its log is the error."""
+    command = [sys.executable, "-m", "heedful", "serve", "--port=0", *options]
+    with tempfile.TemporaryFile() as log, subprocess.Popen(command, stdout=subprocess.PIPE, stderr=log) as server:
+        assert server.stdout
+        drain = threading.Thread(target=server.stdout.read)  # the access log, which would fill the pipe
+        try:
+            url = next((line.split()[-1].decode() for line in server.stdout if line.startswith(b"Serving ")), "")
+            drain.start()  # without a url the server has ended, and the first request fails
+            with httpx.Client(base_url=url, timeout=None, trust_env=False) as client:
+                client.get("/health").raise_for_status()
+                yield client
+        except httpx.HTTPError as error:
+            log.seek(0)
+            cause = log.read().decode(errors="replace").strip().removeprefix("heedful: ")
+            raise InputError(f"the server failed: {cause or error}") from None
+        finally:
+            server.terminate()
+            if drain.ident:
+                drain.join()

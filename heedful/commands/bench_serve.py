@@ -1,0 +1,35 @@
+"""`heedful bench serve`."""
+
+from argparse import Namespace
+from pathlib import Path
+
+from heedful.model.errors import InputError
+from heedful.options import Groups, add_device
+
+
+def register(groups: Groups) -> None:
+    parser = groups.add("bench serve", run, "time streams from a real server: the first token, and tokens per second")
+    parser.add_argument("--text", type=Path, required=True, help="a long text file, or an archive of books")
+    parser.add_argument("--model", action="append", help="as for serve; may repeat (default: selective, dilution)")
+    parser.add_argument(
+        "--lengths", type=int, nargs="+", default=[1024, 16384], help="of prompts (default: 1024 16384)"
+    )
+    parser.add_argument("--new-tokens", type=int, default=256, help="in each stream (default: %(default)s)")
+    parser.add_argument("--runs", type=int, default=3, help="passages behind each median (default: %(default)s)")
+    parser.add_argument("--no-evict", action="store_true", help="keep dead selective keys in the cache")
+    add_device(parser)
+
+
+def run(args: Namespace) -> None:
+    from heedful.bench.serve import read_books, report
+    from heedful.bench.server import running_server
+
+    if min(*args.lengths, args.new_tokens) < 2 or args.runs < 1:
+        raise InputError("--lengths and --new-tokens must be at least 2, and --runs at least 1")
+    books = read_books(args.text)
+    options = [f"--model={model}" for model in args.model or ("selective", "dilution")]
+    options += [f"--{name}={value}" for name in ("device", "dtype") if (value := getattr(args, name))]
+    options += ["--no-evict"] * args.no_evict
+    context = max(args.lengths) + 2 * args.new_tokens + 64  # a passage cut from a book may take a few more tokens
+    with running_server([*options, f"--max-context={context}"]) as client:
+        report(client, books, args.lengths, args.new_tokens, args.runs)

@@ -1,0 +1,71 @@
+"""`heedful generate`."""
+
+import os
+import sys
+from argparse import Namespace
+from pathlib import Path
+
+from heedful.model.errors import InputError
+from heedful.model.textfile import decode_text
+from heedful.options import Groups, add_device, load_model
+from heedful.serve.engine.limits import MAX_CONTEXT
+
+OPTIONS = {  # named as in the engine
+    "temperature": (float, "sample at this temperature (default: greedy)"),
+    "top_k": (int, "sample among this many likeliest tokens"),
+    "top_p": (float, "sample among the likeliest tokens that make up this share"),
+    "typical_p": (float, "sample among the most typical tokens that make up this share"),
+    "repetition_penalty": (float, "above 1, holds back tokens of the prompt and the output"),
+    "frequency_penalty": (float, "taken off a logit each time its token is written"),
+    "seed": (int, "makes sampling repeatable"),
+    "truncate": (int, "keep only this many of the prompt's last tokens"),
+}
+
+
+def register(groups: Groups) -> None:
+    parser = groups.add("generate", run, "continue a text, and print the new part as it is written")
+    source = parser.add_mutually_exclusive_group()
+    source.add_argument("prompt", nargs="?", metavar="PROMPT", help="without it or a file, standard input is read")
+    source.add_argument("-f", "--file", type=Path, help="a UTF-8 file that holds the prompt")
+    parser.add_argument("--model", default="selective", help="a shipped name or a folder (default: %(default)s)")
+    parser.add_argument("-n", "--max-new-tokens", type=int, default=128, help="default: %(default)s")
+    for name, (kind, summary) in OPTIONS.items():
+        parser.add_argument(f"--{name.replace('_', '-')}", type=kind, help=summary)
+    parser.add_argument("--stop", action="append", help="end the text after this string; may repeat")
+    parser.add_argument("--max-context", type=int, default=MAX_CONTEXT, help="in tokens (default: %(default)s)")
+    parser.add_argument("--cache-gib", type=float, help="default: 4, or half of a GPU's free memory")
+    add_device(parser)
+
+
+def run(args: Namespace) -> None:
+    from heedful.serve.engine.options import Options
+
+    given = {name: getattr(args, name) for name in (*OPTIONS, "max_new_tokens", "stop")}
+    options, prompt = Options.parse(given | {"do_sample": args.temperature is not None}), _prompt(args)
+
+    from heedful.model.lm import LanguageModel
+    from heedful.serve.engine.engine import Engine
+
+    model = load_model(args.model, args, LanguageModel)
+    with Engine(model, max_context=args.max_context, cache_gib=args.cache_gib) as engine:
+        job = engine.start(engine.prepare(prompt, options, streamed=True))
+        for token in job.read():
+            _write(token.text)
+        _write(job.result().tokens[-1].text + "\n")
+
+
+def _prompt(args: Namespace) -> str:
+    if args.file:
+        return decode_text(args.file.read_bytes(), str(args.file))
+    if args.prompt in (None, "-"):
+        if sys.stdin.isatty():
+            raise InputError('give a prompt, as in: heedful generate "It was late, and"')
+        return decode_text(sys.stdin.buffer.read(), "standard input")
+    if "." in args.prompt and os.path.isfile(args.prompt):  # noqa: PTH113, since Path raises on a long text
+        raise InputError(f"{args.prompt} is a file; to continue what it holds, write --file {args.prompt}")
+    return str(args.prompt)
+
+
+def _write(text: str) -> None:
+    sys.stdout.buffer.write(text.encode())  # UTF-8 like the input, whatever the locale
+    sys.stdout.flush()
