@@ -23,8 +23,8 @@ CHUNK = 128  # digits in the backbone at once, which bounds its memory
 
 class BagConfig(Config):
     score: Literal["none", "independent", "dot", "general", "additive"] = "additive"
-    channels: int = Field(32, ge=1, le=1024)  # of the first convolutions; the later ones have twice as many
-    features: int = Field(96, ge=1, le=4096)  # per image
+    channels: int = Field(default=32, ge=1, le=1024)  # of the first convolutions; the later ones have twice as many
+    features: int = Field(default=96, ge=1, le=4096)  # per image
 
 
 @dataclass(frozen=True)

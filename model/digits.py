@@ -1,6 +1,6 @@
 """Redrawing a user's digits the way MNIST draws its own."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,10 +17,13 @@ THINNEST = 0.09  # a stroke's width, as a share of the digit's size
 
 def prepare_bag(images: Iterable[ImageSource]) -> NDArray[np.uint8]:
     """[T, 28, 28], light on dark. A blank image is all zeros, and a bag of nothing else is refused."""
-    digits = np.stack([prepare_digit(picture) for picture in read_bag(images)])
-    if not digits.any():
+    return stack_bag([prepare_digit(picture) for picture in read_bag(images)])
+
+
+def stack_bag(digits: Sequence[NDArray[np.uint8]]) -> NDArray[np.uint8]:
+    if not any(digit.any() for digit in digits):
         raise InputError("images: all are blank, so there is no digit to read")
-    return digits
+    return np.stack(digits)
 
 
 def prepare_digit(picture: Image.Image) -> NDArray[np.uint8]:

@@ -13,6 +13,7 @@ Plane: TypeAlias = NDArray[np.float32]  # [height, width]
 SEARCH_SIDE = 112  # pixels; the ink is looked for at this size or below
 WIDEST_STROKE = 0.35  # as a share of the picture's longer side
 FAINT = 0.2  # the share of the strongest ink below which a pixel is no part of a stroke
+STRONG = 0.65  # the share above which it surely is
 NEIGHBOURS = np.ones((3, 3), bool)
 
 
@@ -21,9 +22,10 @@ def find_ink(picture: Image.Image) -> Plane | None:
     values = _one_channel(picture)
     for _ in range(3):
         shrink = math.ceil(max(values.size) / SEARCH_SIDE)
-        ink = _keep_digit(_strokes(np.asarray(values.reduce(shrink))))
-        if ink is None:
+        strokes = _strokes(np.asarray(values.reduce(shrink)))
+        if strokes is None:
             return None
+        ink = _keep_digit(strokes)
         rows, columns = ndimage.find_objects((ink > FAINT).astype(np.uint8))[0]
         size = max(ink[rows, columns].shape)
         if shrink == 1 or size > SEARCH_SIDE // 3:
@@ -58,50 +60,61 @@ def _edges(plane: Plane) -> float:
     return float(np.square(plane[1:] - plane[:-1]).sum() + np.square(plane[:, 1:] - plane[:, :-1]).sum())
 
 
-def _paper(plane: Plane, width: int, mode: str = "edge") -> Plane:
-    """The picture without its dark marks that are narrower than `width`. Shadows stay, with their edges."""
+def _paper(plane: Plane, width: int, cropped: bool = False) -> Plane:
+    """The picture without its dark marks that are narrower than `width`. Shadows stay, with their edges.
+
+    What lies along the border is taken to go on beyond it, like a table top, unless the digit is `cropped` tightly.
+    """
     reach = width // 2 + 1
-    padded = np.pad(plane, reach, mode)
-    closed: Plane = ndimage.grey_closing(padded, width | 1)[reach:-reach, reach:-reach]
+    padded = np.pad(plane, reach, "maximum" if cropped else "edge")
+    closed: Plane = ndimage.grey_closing(padded, (width | 1, width | 1))[reach:-reach, reach:-reach]
     return closed
 
 
 def _is_dark_on_light(plane: Plane) -> bool:
-    """Strokes are thinner than the gaps between them, so wiping out thin marks of the ink's shade removes more edges."""
-    widest = max(plane.shape) * WIDEST_STROKE
-    widths = [max(3, round(widest / 3**level)) for level in range(3)]
-    dark, light = (sum(_edges(_paper(sign * plane, width)) for width in widths) for sign in (1, -1))
+    """Strokes are thinner than the gaps between them, so wiping out marks of the ink's shade removes edges sooner."""
+    widths = {max(3, round(max(plane.shape) * WIDEST_STROKE / 3**level)) for level in range(3)}
+    dark, light = (sum(_edges(_paper(sign * plane, width)) / width for width in widths) for sign in (1, -1))
     return dark < light
 
 
-def _strokes(plane: Plane) -> Plane:
-    """How far each pixel stands out from the paper and its grain, with 255 for black on white."""
-    dark = _is_dark_on_light(plane)
-    shades = plane if dark else -plane
-    paper = _paper(shades, round(max(plane.shape) * WIDEST_STROKE))
+def _strokes(plane: Plane) -> Plane | None:
+    """How far each pixel stands out from the paper, from 0 to 1, or None if nothing stands out."""
+    shades = plane if _is_dark_on_light(plane) else -plane
+    widest = round(max(plane.shape) * WIDEST_STROKE)
+    narrow = plane.shape[0] > 2.5 * plane.shape[1]  # a tightly cropped 1
+    paper = _paper(shades, widest, cropped=narrow)
     ink = paper - shades
-    grain = float(np.median(ink))
-    if ink.max() < min(48, 0.5 + 4 * grain):
-        return np.zeros_like(plane)
-    ink = np.maximum(ink - 1.5 * grain, 0)
-    return ink / (paper + 16) if dark else ink  # a shadow dims paper and ink by the same factor
+    if ink.max() < min(48, 2 + 3 * np.median(ink) + 0.08 * np.ptp(paper)):  # grain, and JPEG's ripples by a shadow
+        return None
 
-
-def _keep_digit(ink: Plane) -> Plane | None:
-    """Scale to 1, and drop specks and smudges: marks far weaker than the main one, or small and far from it."""
+    # Now that the strokes are known, whatever is much wider, such as the shadow of a finger, is paper too.
+    core = ink > STRONG * ink.max()
+    thickness = 2 * int(ndimage.distance_transform_cdt(np.pad(core, 1)).max())
+    paper = _paper(shades, min(widest, 2 * thickness + 4), cropped=narrow or bool(core.any(1).mean() > 0.7))
+    ink = paper - shades
     if not ink.any():
         return None
-    ink = ink / ink.max()
-    marks, count = ndimage.label(ink > FAINT, NEIGHBOURS)
-    if count > 1:
-        mass = np.bincount(marks.ravel(), np.square(ink).ravel())[1:]
-        boxes = np.array(
-            [[rows.start, columns.start, rows.stop, columns.stop] for rows, columns in ndimage.find_objects(marks)]
-        )
-        main = boxes[mass.argmax()]
-        gaps = np.maximum(boxes[:, :2] - main[2:], main[:2] - boxes[:, 2:]).max(1) / (main[2:] - main[:2]).max()
-        kept = mass / mass.max() > 0.02 + np.square(gaps.clip(0))
-    else:
-        kept = np.array([True])
-    ink *= ndimage.maximum_filter(np.append(False, kept)[marks], 3)  # with the strokes' soft edges
-    return ink / ink.max()
+    ink /= np.abs(paper) + 16  # a shadow dims paper and ink by the same factor
+    ink /= ink.max()
+    clutter = min(float(np.percentile(ink * ~ndimage.maximum_filter(core, 5), 96)), 0.4)  # grain and ruled lines
+    return ((ink - clutter) / (1 - clutter)).clip(0).astype(np.float32)
+
+
+def _keep_digit(ink: Plane) -> Plane:
+    """Drop a frame around the digit, and specks: marks far weaker than the main one, or small and far from it."""
+    marks, _ = ndimage.label(ink > FAINT, NEIGHBOURS)
+    mass = np.bincount(marks.ravel(), np.square(ink).ravel())[1:]
+    boxes = np.array([[[axis.start, axis.stop] for axis in box] for box in ndimage.find_objects(marks)])
+    starts, stops = boxes[..., 0], boxes[..., 1]  # [marks, 2]
+    sizes = (stops - starts).max(1)
+    middle = marks[tuple(slice(length // 5, length - length // 5) for length in ink.shape)]
+    central = np.isin(np.arange(len(mass)) + 1, middle)
+    if (central & (sizes > max(ink.shape) / 8)).any():
+        mass[~central & (sizes > 0.6 * max(ink.shape))] = 0
+    main = mass.argmax()
+    gaps = np.maximum(starts - stops[main], starts[main] - stops).max(1).clip(0) / sizes[main]
+    kept = mass / mass[main] > np.minimum(0.02 + np.square(gaps), 0.9)
+    digit: Plane = ink * ndimage.maximum_filter(np.append(False, kept)[marks], 3)  # with the strokes' soft edges
+    digit /= digit.max()
+    return digit

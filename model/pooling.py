@@ -36,7 +36,8 @@ def masked_softmax(scores: Tensor, mask: Tensor | None = None) -> Tensor:
     if mask is None:
         return scores.softmax(-1)
     padding = ~mask
-    return scores.masked_fill(padding, torch.finfo(scores.dtype).min).softmax(-1).masked_fill(padding, 0)
+    scores = scores.masked_fill(padding, -math.inf).masked_fill(padding.all(-1, keepdim=True), 0)
+    return scores.softmax(-1).masked_fill(padding, 0)
 
 
 class Score(nn.Module):

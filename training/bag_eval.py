@@ -1,13 +1,17 @@
 """Measuring a bag classifier on seeded bags."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
+from tqdm import tqdm
 
 from heedful.model.bags import BagClassifier
+from heedful.model.digits import prepare_digit
+from heedful.model.images import ImageSource, read_bag
 
 
 class Bags(NamedTuple):
@@ -30,8 +34,8 @@ class Figures(NamedTuple):
     top_weight: float  # the share of bags whose heaviest image shows a largest digit
 
 
-def draw_bags(rng: np.random.Generator, count: int, sizes: tuple[int, int], among: int | NDArray[np.intp]) -> Bags:
-    """Bags with sizes uniform from the least to the most, drawn from the first `among` digits (one number, or [B, 1])."""
+def draw_bags(rng: np.random.Generator, count: int, sizes: tuple[int, int], among: int) -> Bags:
+    """Bags with sizes uniform from the least to the most, drawn with replacement from `among` digits."""
     least, most = sizes
     mask = np.arange(most) < rng.integers(least, most + 1, (count, 1))
     return Bags(torch.from_numpy(rng.integers(0, among, (count, most))), torch.from_numpy(mask))
@@ -51,3 +55,11 @@ def measure(
         right += int((logits.argmax(1).cpu() == largest).sum())
         on_top += int((digits.gather(1, weights.argmax(1, keepdim=True).cpu())[:, 0] == largest).sum())
     return Figures(right / count, on_top / count)
+
+
+@torch.no_grad()
+def encode_as_served(model: BagClassifier, images: Iterable[ImageSource], count: int) -> Tensor:
+    """Features [N, D] of images that are read and prepared just as a user's are."""
+    progress = tqdm(images, total=count, unit="image", leave=False, disable=None)
+    digits = [prepare_digit(picture) for image in progress for picture in read_bag([image])]
+    return model.encode(torch.from_numpy(np.stack(digits)))

@@ -5,6 +5,7 @@ from typing import Self
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 from torch import Tensor
 from torch.nn import functional
@@ -22,13 +23,13 @@ HELD_OUT = 12  # the last twelfth of the training digits validates: 5,000 of MNI
 class BagPreset(Preset):
     model: BagConfig = BagConfig()
     min_size: PositiveInt = 1  # images in a bag
-    max_size: int = Field(10, ge=1, le=256)
-    images: int = Field(128, ge=2, le=2**16)  # encoded in a step
-    bags: int = Field(256, ge=1, le=2**16)  # drawn from those images; a bag costs far less than an image
-    distortion: float = Field(1.0, ge=0, le=2)  # how much the images are warped
+    max_size: int = Field(default=10, ge=1, le=256)
+    images: int = Field(default=128, ge=2, le=2**16)  # encoded in a step
+    bags: int = Field(default=256, ge=1, le=2**16)  # drawn from those images; a bag costs far less than an image
+    distortion: float = Field(default=1.0, ge=0, le=2)  # how much the images are warped
     learning_rate: PositiveFloat = 3e-3
-    weight_decay: float = Field(0.05, ge=0)
-    label_smoothing: float = Field(0.05, ge=0, lt=1)
+    weight_decay: float = Field(default=0.05, ge=0)
+    label_smoothing: float = Field(default=0.05, ge=0, lt=1)
 
     @model_validator(mode="after")
     def _check_sizes(self) -> Self:
@@ -38,7 +39,7 @@ class BagPreset(Preset):
 
 
 PRESETS = {
-    "cpu": BagPreset(schedule=Schedule(steps=12_000, warmup=100, decay=0.7, validate_every=1000, save_every=1000)),
+    "cpu": BagPreset(schedule=Schedule(steps=10_000, warmup=100, decay=0.7, validate_every=1000, save_every=1000)),
     "quick": BagPreset(schedule=Schedule(steps=3000, warmup=100, decay=0.7, validate_every=500, save_every=500)),
 }
 
@@ -61,6 +62,17 @@ def distort(images: Tensor, amount: float) -> Tensor:
     return 255 * weight * ink / (1 + (weight - 1) * ink)
 
 
+def lookalikes(labels: NDArray[np.uint8], count: int, size: int, rng: np.random.Generator) -> Tensor:
+    """Members [count, size] whose rows each stay within one to three neighbouring digits.
+
+    Left to chance, large bags are nearly all labelled 8 or 9, and a model never learns that one 3 outweighs nine 2s.
+    """
+    order = labels.argsort(kind="stable")
+    lowest = rng.choice(labels, (count, 1))
+    start, stop = labels[order].searchsorted([lowest, lowest + rng.integers(1, 4, (count, 1))])
+    return torch.from_numpy(order[rng.integers(start, stop, (count, size))])
+
+
 class BagRecipe(Recipe):
     preset: BagPreset
     model: BagClassifier
@@ -78,16 +90,14 @@ class BagRecipe(Recipe):
 
     def optimizers(self) -> list[Optimizer]:
         preset = self.preset
-        return [AdamW(self.model.parameters(), preset.learning_rate, weight_decay=preset.weight_decay, fused=True)]
+        return [AdamW(self.model.parameters(), preset.learning_rate, weight_decay=preset.weight_decay)]
 
     def loss(self, step: int, rng: np.random.Generator) -> Tensor:
         preset = self.preset
         chosen = rng.integers(self.trained, size=preset.images)
-        chosen = chosen[self.labels[chosen].argsort(kind="stable")]
         labels = self.labels[chosen]
-        # Left to chance, large bags would nearly all be labelled 8 or 9. So half the bags stay under a random ceiling.
-        ceilings = np.where(rng.random((preset.bags, 1)) < 0.5, rng.choice(labels, (preset.bags, 1)), 9)
-        bags = draw_bags(rng, preset.bags, self.sizes, among=labels.searchsorted(ceilings, side="right"))
+        bags = draw_bags(rng, preset.bags, self.sizes, preset.images)
+        bags.members[: preset.bags // 2, 1:] = lookalikes(labels, preset.bags // 2, preset.max_size - 1, rng)
 
         images = distort(self.images[chosen], preset.distortion)
         with torch.autocast("cpu", torch.bfloat16, enabled=self.bfloat16):

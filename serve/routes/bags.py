@@ -17,9 +17,9 @@ from starlette.types import Message
 
 from heedful.model.bags import BagClassifier, BagResult
 from heedful.model.base import Model
-from heedful.model.digits import prepare_bag
+from heedful.model.digits import prepare_digit, stack_bag
 from heedful.model.errors import InputError
-from heedful.model.images import MAX_IMAGES
+from heedful.model.images import MAX_IMAGES, read_bag
 from heedful.serve.batcher import Batcher
 from heedful.serve.models import pick
 from heedful.serve.routes.wire import TgiRoute, json_response, while_connected
@@ -76,7 +76,10 @@ def decode_images(images: Sequence[str]) -> list[bytes]:
 
 async def read_images(images: Sequence[str]) -> NDArray[np.uint8]:
     """A request's `images` as digits [T, 28, 28] for `classify_prepared`, decoded off the event loop."""
-    return await asyncio.wrap_future(_readers.submit(lambda: prepare_bag(decode_images(images))))
+    run = asyncio.get_running_loop().run_in_executor
+    pictures = read_bag(await run(_readers, decode_images, images))
+    # An image at a time, so that a small bag never waits for a whole large one, and hanging up ends the work.
+    return stack_bag([await run(_readers, lambda: prepare_digit(next(pictures))) for _ in images])
 
 
 def router(models: Mapping[str, Model]) -> APIRouter:
