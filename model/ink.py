@@ -40,20 +40,25 @@ def find_ink(picture: Image.Image) -> Plane | None:
 
 def _one_channel(picture: Image.Image) -> Image.Image:
     """In floats: the brightness, or a colour or the opacity if that shows the digit far better."""
-    if picture.mode == "RGBA":
-        pixels = np.asarray(picture)
-        visible = pixels[..., 3] > pixels[..., 3].max() // 2
-        if not visible.all():
-            colours = pixels[visible][:, :3]
-            if len(colours) <= 0.7 * visible.any(0).sum() * visible.any(1).sum() or np.ptp(colours, axis=0).max() < 48:
-                return picture.getchannel("A").convert("F")  # strokes on nothing, and not a card with a clear margin
-            card = Image.new("RGBA", picture.size, tuple(np.median(colours, 0).astype(int).tolist()))
-            picture = Image.alpha_composite(card, picture)
+    small = picture.reduce(math.ceil(max(picture.size) / SEARCH_SIDE))
+    if picture.mode == "RGBA" and picture.getchannel("A").getextrema() != (255, 255):
+        card = _card_colour(np.asarray(small))
+        if card is None:
+            return picture.getchannel("A").convert("F")
+        picture, small = (Image.alpha_composite(Image.new("RGBA", each.size, card), each) for each in (picture, small))
     if picture.mode == "L":
         return picture.convert("F")
-    small = picture.reduce(math.ceil(max(picture.size) / SEARCH_SIDE))
     grey, *colours = (_edges(np.asarray(band, np.float32)) for band in (small.convert("L"), *small.split()[:3]))
     return (picture.getchannel(int(np.argmax(colours))) if max(colours) > 2.5 * grey else picture).convert("F")
+
+
+def _card_colour(pixels: NDArray[np.uint8]) -> tuple[int, ...] | None:
+    """The colour of the card that a partly transparent picture [H, W, 4] shows, or None if it shows bare strokes."""
+    visible = pixels[..., 3] > pixels[..., 3].max() // 2
+    colours = pixels[visible][:, :3]
+    if len(colours) <= 0.7 * visible.any(0).sum() * visible.any(1).sum() or np.ptp(colours, axis=0).max() < 16:
+        return None
+    return tuple(np.median(colours, 0).astype(int).tolist())
 
 
 def _edges(plane: Plane) -> float:

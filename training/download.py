@@ -1,6 +1,8 @@
-"""Fetching a standard data set's files, when the user asks for that."""
+"""A data set's files: fetching them when the user asks for that, and unpacking them."""
 
+import gzip
 import os
+import zlib
 from pathlib import Path
 
 import httpx
@@ -26,6 +28,15 @@ def download(url: str, name: str) -> Path:
         path.parent.mkdir(parents=True, exist_ok=True)
         replace_file(path, content)
     return path
+
+
+def read_unpacked(path: Path) -> bytes:
+    """A data file's content, decompressed if its name ends in .gz."""
+    content = path.read_bytes()
+    try:
+        return gzip.decompress(content) if path.suffix == ".gz" else content
+    except (OSError, EOFError, zlib.error) as error:
+        raise InputError(f"{path} is not a whole gzip file: {error}") from None
 
 
 def _fetch(url: str, name: str) -> bytes:

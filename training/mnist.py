@@ -1,9 +1,7 @@
 """Reading MNIST, or any set of digits in its IDX files."""
 
-import gzip
 import math
 import struct
-import zlib
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -12,7 +10,7 @@ from numpy.typing import NDArray
 
 from heedful.model.digits import SIDE
 from heedful.model.errors import InputError
-from heedful.training.download import download
+from heedful.training.download import download, read_unpacked
 
 URL = "https://ossci-datasets.s3.amazonaws.com/mnist/"
 
@@ -46,12 +44,7 @@ def _find(folder: Path | None, stem: str, kind: str) -> Path:
 
 def _read_idx(path: Path, item_shape: tuple[int, ...]) -> NDArray[np.uint8]:
     """An IDX file is two zeros, a type code, a count of axes, each axis's length, and the values."""
-    content = path.read_bytes()
-    if path.suffix == ".gz":
-        try:
-            content = gzip.decompress(content)
-        except (OSError, EOFError, zlib.error) as error:
-            raise InputError(f"{path} is not a whole gzip file: {error}") from None
+    content = read_unpacked(path)
     axes = 1 + len(item_shape)
     start = 4 + 4 * axes
     if len(content) < start or content[:4] != bytes([0, 0, 8, axes]):

@@ -3,17 +3,15 @@
 import asyncio
 import base64
 import contextlib
-from collections.abc import AsyncIterator, Callable, Coroutine, Mapping, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
-from typing import Annotated, Any
+from typing import Annotated
 
 import numpy as np
 from fastapi import APIRouter, FastAPI, Request, Response
 from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict, Field
-from starlette.exceptions import HTTPException
-from starlette.types import Message
 
 from heedful.model.bags import BagClassifier, BagResult
 from heedful.model.base import Model
@@ -24,7 +22,6 @@ from heedful.serve.batcher import Batcher
 from heedful.serve.models import pick
 from heedful.serve.routes.wire import TgiRoute, json_response, while_connected
 
-MAX_BODY = 64 * 2**20  # bytes
 BATCH = 32  # bags
 
 Images = Annotated[list[str], Field(min_length=1, max_length=MAX_IMAGES, description="image files in base64")]
@@ -38,28 +35,6 @@ class BagRequest(BaseModel):
 
     images: Images
     model: str | None = None
-
-
-class ImageRoute(TgiRoute):
-    """Refuses an oversized body without holding it."""
-
-    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
-        handle = super().get_route_handler()
-
-        async def limited(request: Request) -> Response:
-            size = 0
-
-            async def receive() -> Message:
-                nonlocal size
-                message = await request.receive()
-                size += len(message.get("body", b""))
-                if size > MAX_BODY:
-                    raise HTTPException(413, f"body: the limit is {MAX_BODY:,} bytes; send smaller images")
-                return message
-
-            return await handle(Request(request.scope, receive))
-
-        return limited
 
 
 def decode_images(images: Sequence[str]) -> list[bytes]:
@@ -90,7 +65,7 @@ def router(models: Mapping[str, Model]) -> APIRouter:
         with contextlib.closing(batcher):
             yield
 
-    routes = APIRouter(route_class=ImageRoute, lifespan=lifespan)
+    routes = APIRouter(route_class=TgiRoute, lifespan=lifespan)
 
     async def classify(body: BagRequest) -> BagResult:
         _, model = pick(models, BagClassifier, body.model)
