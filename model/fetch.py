@@ -1,6 +1,7 @@
 """Fetching a model from the Hugging Face hub into its usual cache."""
 
 import re
+from fnmatch import fnmatch
 from pathlib import Path
 
 from heedful.model.errors import InputError
@@ -22,13 +23,17 @@ def fetch(hub_id: str, files: list[str]) -> Path:
     import huggingface_hub as hub
 
     name, _, revision = hub_id.partition("@")
+    revision = revision or "main"
     try:
-        hub.get_hf_file_metadata(hub.hf_hub_url(name, "config.json", revision=revision or None), timeout=PATIENCE)
+        hub.get_hf_file_metadata(hub.hf_hub_url(name, "config.json", revision=revision), timeout=PATIENCE)
     except Exception as error:  # whatever its HTTP library raises
-        cached = hub.try_to_load_from_cache(name, "config.json", revision=revision or None)
+        cached = hub.try_to_load_from_cache(name, "config.json", revision=revision)
         if isinstance(cached, str):
             return Path(cached).parent
         refused = getattr(getattr(error, "response", None), "status_code", None) in (401, 403, 404)
         reason = "has no such model, or it is private" if refused else f"did not answer ({type(error).__name__})"
         raise InputError(f"{hub_id} is not a folder, and the Hugging Face hub {reason}") from None
-    return Path(hub.snapshot_download(name, revision=revision or None, allow_patterns=files, etag_timeout=PATIENCE))
+    for file in hub.list_repo_files(name, revision=revision):
+        if "/" not in file and any(fnmatch(file, pattern) for pattern in files):
+            hub.hf_hub_download(name, file, revision=revision)
+    return Path(hub.hf_hub_download(name, "config.json", revision=revision)).parent

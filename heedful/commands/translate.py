@@ -80,13 +80,13 @@ def _typed_or_piped() -> Iterator[tuple[str, str]]:
 def _translate(translators: Sequence["Translator"], text: str, format: str, args: Namespace) -> str:
     from tqdm import tqdm
 
-    from heedful.model.translation.task import BEAM_SIZE, Task, translate_batch
+    from heedful.model.translation.task import BEAM_SIZE, Search, Task, Translated, translate_batch
 
     beam_size = BEAM_SIZE if args.beam_size is None else args.beam_size
     task = Task(translators, [text], args.source, args.target, format, beam_size)
-    translated = {}
+    translated: dict[Search, list[Translated]] = {}
     for search, sentences in task.work.items():
-        translated[search] = done = []
+        done = translated[search] = []
         with tqdm(total=len(sentences), unit=" sentences", delay=2, leave=False, disable=None) as bar:
             for start in range(0, len(sentences), PORTION):
                 done += translate_batch(search, sentences[start : start + PORTION])

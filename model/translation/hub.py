@@ -46,7 +46,8 @@ class HubTranslator(Translator):
         """Reads weights from safetensors only, and runs no code from the folder."""
         if not any(folder.glob("model*.safetensors")):
             raise InputError("it has no model.safetensors, and pickled weights are not read")
-        options = {"trust_remote_code": False, "local_files_only": True}
+        options: dict[str, Any] = {"trust_remote_code": False, "local_files_only": True}
+        bars = transformers.logging.is_progress_bar_enabled()
         transformers.logging.disable_progress_bar()
         try:
             with warnings.catch_warnings():
@@ -57,6 +58,9 @@ class HubTranslator(Translator):
             )
         except (OSError, ValueError, TypeError, RuntimeError, SafetensorError) as error:
             raise InputError(f"transformers cannot load it: {str(error).strip().splitlines()[0]}") from None
+        finally:
+            if bars:
+                transformers.logging.enable_progress_bar()
         if report["missing_keys"]:
             raise InputError(f"its weights lack {min(report['missing_keys'])}")
         if len(tokenizer) < network.config.vocab_size // 2:  # transformers makes up an empty one

@@ -1,5 +1,7 @@
 """Finding the paragraphs of an HTML page or fragment. No tree is built, so every tag comes back as it was written."""
 
+# ruff: noqa: SIM905
+
 import html
 from collections.abc import Iterator
 
@@ -9,13 +11,14 @@ from heedful.model.translation.masked import BREAK, CLOSE, LOOSE, OPEN, WORD, Ma
 from heedful.model.translation.placeholders import compile_pattern
 
 INLINE = frozenset(
-    "a abbr b bdi bdo big cite data del dfn em font i ins mark nobr q s small span strike strong sub sup time u".split()
+    """a abbr b bdi bdo big cite data del dfn em font i ins mark nobr q s small span strike strong sub sup time u
+    wbr""".split()
 )
 CODE = frozenset("code kbd math samp tt var".split())  # left as they are, as a word of their sentence
 RAW = frozenset("script style textarea".split())  # left as they are, and what looks like a tag in them is none
 LEFT_ALONE = CODE | RAW | {"pre", "svg"}
 VOID = frozenset("area base br col embed hr img input link meta source track wbr".split())
-FLOATING = frozenset("br img svg wbr".split())
+FLOATING = frozenset("img svg".split())
 
 _TAG = compile_pattern(
     r"""(?s)<!--.*?(?:-->|\Z) | <!\[CDATA\[.*?(?:\]\]>|\Z) | <\?.*?(?:\?>|\Z) | <![^>]*+>?
@@ -57,10 +60,9 @@ def _classify(page: str, tag: regex.Match[str]) -> tuple[str | None, int]:
         return mask, _element_end(page, name, stop)
     if name in INLINE:
         return CLOSE if tag["closing"] else OPEN, stop
-    if name == "br" and (page[max(0, tag.start() - 9) : tag.start()].rstrip().endswith((",", ">"))):
-        return None, stop
     if name == "br":
-        return BREAK if _RUNS_ON.match(page, stop) else None, stop
+        after_greeting = page[max(0, tag.start() - 9) : tag.start()].rstrip().endswith(",")
+        return BREAK if _RUNS_ON.match(page, stop) and not after_greeting else None, stop
     return LOOSE if name in FLOATING or tag[0].startswith(("<!--", "<?")) else None, stop
 
 

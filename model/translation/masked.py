@@ -13,6 +13,7 @@ LOOSE = "\ufdd3"  # stands between words: an emoji, <img>
 BREAK = "\n"  # a line break inside a paragraph, with its indent
 MARKS = OPEN + CLOSE + LOOSE + BREAK  # what the network never sees
 MASKS = WORD + MARKS
+INVISIBLE = "\u00ad\u200b\ufeff"  # hints for wrapping, which mean nothing in a translation
 
 _MASK = regex.compile(f"[{MASKS}]")
 _GROUPS = {"word": WORD, "open": OPEN, "close": CLOSE, "loose": LOOSE}

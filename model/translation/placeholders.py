@@ -4,11 +4,11 @@ from collections.abc import Callable, Iterable
 
 import regex
 
-from heedful.model.translation.masked import MARKS, MASKS, OPEN, WORD, Masked
+from heedful.model.translation.masked import CLOSE, INVISIBLE, MASKS, OPEN, WORD, Masked
 
 UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"  # scripts without spaces
 LETTER = rf"[\w--[{UNSPACED}]]"  # continues a word
-_PLAIN = rf"""[^\s<>"“”«»()\[\]{MASKS}{UNSPACED}]"""  # may stand in an address
+_PLAIN = rf"""[^\s<>`|"“”«»()\[\]{MASKS}{UNSPACED}]"""  # may stand in an address
 _ADDRESS = rf"""(?:{_PLAIN}|\({_PLAIN}*+\)|\[{_PLAIN}*+\])+(?<![.,;:!?…'’*_])"""
 
 
@@ -17,17 +17,17 @@ def compile_pattern(source: str) -> regex.Pattern[str]:
 
 
 # Each alternative starts only at the start of a run or is bounded, so that a search takes linear time.
-_WORDS = compile_pattern(
+KEPT_WORDS = compile_pattern(
     rf"""(?P<word>
         (?<!{LETTER})(?:[a-z][a-z+]{{1,15}}://|www\.|mailto:){_ADDRESS}
       | (?<![\w.+\-])[\w.+\-]++@[\w\-]++(?:\.[\w\-]++)+                              # sam@example.com
-      | (?<![\w/.~{MARKS[1]}])(?:~?/|\.\.?/|[A-Z]:\\)(?=[\w.]){_ADDRESS}             # /usr/bin  C:\Users
+      | (?<![\w/.~{CLOSE}])(?:~?/|\.\.?/|[A-Z]:\\)(?=[\w.]){_ADDRESS}             # /usr/bin  C:\Users
       | [$%\#]?\{{(?:[^{{}}]{{1,200}}+|\{{[^{{}}]{{0,200}}+\}}){{0,20}}+\}}          # {{0}}  ${{name}}  {{{{ user }}}}
       | <%[^<>]{{1,200}}%> | %[A-Z_]{{2,40}}% | \$[A-Za-z_]\w*+
       | (?<!\d)%(?:\d\$|\(\w{{1,40}}\))?[\-+\#]?\d{{0,3}}(?:\.\d\d?)?l{{0,2}}[sdifuxXegr@] # %s  %1$d  %(name)s
       | (?<![\w%])%\d\d?(?!\w)
       | (?<![\w@\#\-:])(?:[@\#:]|--?)[A-Za-z]\w*+(?:-\w++)*+(?<!(?<![\w\-])-\w{{2,99}})  # @sam  #news  :name  --help
-      | (?<![\w\-./])(?:[\w\-]++[./])*[\w\-]{{2,}}+\.[a-z][a-z0-9]{{1,4}}(?!\w)(?:/{_ADDRESS})?  # notes.txt
+      | (?<![\w\-./])(?:[\w\-]++[./]){{0,20}}[\w\-]{{2,}}+\.[a-z][a-z0-9]{{1,4}}(?!\w)(?:/{_ADDRESS})?  # notes.txt
       | (?<!\w)(?=\w*?[^\W_]_[^\W_])\w++                                             # snake_case
       | (?<![!-~])[!-~]{{80,}}+(?<=[\w=]{{30}}\W{{0,9}})                             # a key or a hash
     )"""
@@ -48,12 +48,12 @@ _RUNS = compile_pattern(rf"(?P<word>(?<!{LETTER}){LETTER}*+{WORD}(?:{LETTER}|[\ 
 
 def hide_placeholders(paragraph: Masked) -> Masked:
     """Set aside addresses, placeholders, identifiers, emoji and quotation marks."""
-    return paragraph.hide(_WORDS).hide(_SIGNS).hide(_RUNS)
+    return paragraph.hide(KEPT_WORDS).hide(_SIGNS).hide(_RUNS)
 
 
 def unknown_hider(characters: Iterable[str], knows: Callable[[str], bool]) -> Callable[[Masked], Masked]:
     """A function that sets aside the words and signs that a translator has no tokens for."""
-    unknown = {c for c in characters if not (c.isspace() or c in MASKS + "’\u00ad\u200b\ufeff" or knows(c))}
+    unknown = {c for c in characters if not (c.isspace() or c in MASKS + INVISIBLE + "’" or knows(c))}
     if not unknown:
         return lambda paragraph: paragraph
     among = "".join(f"\\U{ord(character):08x}" for character in sorted(unknown))

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import regex
 
 from heedful.model.translation.masked import BREAK, Masked
-from heedful.model.translation.placeholders import compile_pattern
+from heedful.model.translation.placeholders import KEPT_WORDS, compile_pattern
 
 _VERBATIM = compile_pattern(
     r"""(?m)(
@@ -32,7 +32,9 @@ _INLINE = compile_pattern(
     | (?P<loose>\[\^?\d{1,4}\] | \[\^\w{1,40}\] | <(?:br|img|hr)\b[^<>]*+> | <!--[^<>]*+> | \\[*_`\[\]\#|])
     | (?P<open><[A-Za-z][\w\-]*+(?:\s[^<>]*+)?/?> | !?\[(?=(?:[^\[\]]|\[[^\[\]]{0,200}+\]){0,500}+\][(\[]))
     | (?P<open>(?<![\w*~.,!?])(?:[*_]++|~~)(?=[^\s.,;:!?)]))
-    | (?P<close>(?<=[^\s*_~])(?:[*_]++|~~)(?![^\W_]))"""
+    | (?P<close>(?<=[^\s*_~])(?:[*_]++|~~)(?![^\W_]))
+    | """
+    + KEPT_WORDS.pattern  # in the same search, so that a * or _ in an address is no emphasis
 )
 WRAP_WIDTHS = range(30, 121)  # characters; nobody wraps lines at other widths
 
@@ -72,11 +74,11 @@ def _paragraphs(text: str, *, may_wrap: bool) -> Iterator[str | Masked]:
     for line, wrapped in zip(lines, [False, *_wraps(lines)], strict=True):
         if wrapped and may_wrap:
             pieces += [(BREAK, text[done : line.start]), line.body]
-        else:
+            done = line.stop
+        elif line.body:
             yield from _cells(pieces)
             yield text[done : line.start]
-            pieces = [line.body]
-        done = line.stop
+            pieces, done = [line.body], line.stop
     yield from _cells(pieces)
     yield text[done:]
 
@@ -86,7 +88,7 @@ def _cells(pieces: list[str | tuple[str, str]]) -> Iterator[str | Masked]:
     paragraph = Masked.join(pieces).hide(_INLINE)
     parts = paragraph.cut(offset for gap in _COLUMNS.finditer(paragraph.text) for offset in gap.span())
     for index, part in enumerate(parts):
-        yield part.reveal() if index % 2 else part
+        yield part if index % 2 == 0 and part.text else part.reveal()
 
 
 def _wraps(lines: list[_Line]) -> list[bool]:

@@ -1,14 +1,36 @@
 """Carrying places in a sentence over to its translation, along the translator's attention."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
+from itertools import chain, pairwise
 
 import numpy as np
 from numpy.typing import NDArray
 
+from heedful.model.translation.placeholders import LETTER, compile_pattern
+
 Span = tuple[int, int]
 Weights = NDArray[np.float64]
+Align = Callable[[str, str], tuple[list[str], list[str], Weights]]  # source tokens, target tokens, [target, source]
 
 FORBIDDEN = 1000.0  # outweighs any attention, yet leaves a way out when every placement is forbidden
+
+_WORD = compile_pattern(rf"(?i:\b(?:[cdjlmnst]|qu)['’](?=\w)) | {LETTER}++(?:['’.,\-]{LETTER}++)*+ | \S")
+
+
+def words_of(text: str, whole: Iterable[Span] = ()) -> list[Span]:
+    """The words and signs of `text`; l'eau is two. Each span in `whole` is a word of its own."""
+    edges = pairwise([0, *chain.from_iterable(whole), len(text)])
+    return [word.span() for start, stop in edges for word in _WORD.finditer(text, start, stop)]
+
+
+def word_attention(align: Align, source: str, target: str, words: Sequence[Span]) -> Weights:
+    """[target word, source character]; each row sums to at most 1."""
+    source_tokens, target_tokens, weights = align(source, target)
+    characters = _spread(source_tokens, source, list(pairwise(range(len(source) + 1))))
+    weights = _spread(target_tokens, target, words).T @ weights @ characters
+    weights *= weights / np.maximum(weights.sum(0), 1e-9)  # a character that every word attends to says little
+    shares: Weights = weights / np.maximum(weights.sum(1, keepdims=True), 0.1)
+    return 0.9 * shares + 0.1 * diagonal(source, words)  # which settles ties
 
 
 def diagonal(source: str, target: Sequence[Span]) -> Weights:
@@ -19,15 +41,15 @@ def diagonal(source: str, target: Sequence[Span]) -> Weights:
     return weights
 
 
-def spread(tokens: Sequence[str], text: str, spans: Sequence[Span]) -> Weights:
+def _spread(tokens: Sequence[str], text: str, spans: Sequence[Span]) -> Weights:
     """[token, span]: the share of each token that lies in each span of `text`. A special token lies nowhere."""
     characters = np.zeros((len(tokens), len(text) + 1))
-    cursor = 0
-    for row, token in enumerate(map(str.strip, tokens)):
-        start = text.find(token, cursor, cursor + len(token) + 8) if token else -1
+    cursor = len(text)
+    for row, token in reversed(list(enumerate(map(str.strip, tokens)))):  # backwards, since a prefix may come first
+        start = text.rfind(token, max(0, cursor - len(token) - 8), cursor) if token else -1
         if start >= 0:
-            cursor = start + len(token)
-            characters[row, start + 1 : cursor + 1] = 1 / len(token)
+            cursor = start
+            characters[row, start + 1 : start + len(token) + 1] = 1 / len(token)
     before = characters.cumsum(1)
     starts, stops = np.array(spans).T
     shares: Weights = before[:, stops] - before[:, starts]

@@ -1,5 +1,7 @@
 """Cutting a paragraph into sentences, and an overlong sentence into clauses."""
 
+# ruff: noqa: SIM905
+
 from collections.abc import Iterator
 
 import regex
@@ -13,8 +15,9 @@ TITLES = frozenset(
     vs cf Cf viz e.g E.g i.e I.e P.S z.B d.h bzw ca vgl""".split()
 )
 ABBREVIATIONS = frozenset(
-    """etc inc ltd co corp jr sr esq no nos nr vol fig ch chap sec art pp ed al approx dept est min max ft lb lbs oz
-    ave rd tel jan feb mar apr jun jul aug sep sept oct nov dec janv févr avr juil déc av apr bd env ex tél usw""".split()
+    """etc inc ltd co corp jr sr esq no nos nr vol fig ch chap sec art pp ed al approx dept est min max ft lb lbs
+    oz ave rd tel jan feb mar apr jun jul aug sep sept oct nov dec janv févr avr juil déc av apr bd env ex
+    tél usw""".split()
 )
 ORDINAL_DOT = frozenset("cs da de et fi hr hu nb no pl sk sl tr".split())  # languages that write "3. Mai"
 
@@ -40,7 +43,7 @@ _JOINTS = [
     )
 ]
 _CORE = compile_pattern(rf"[\w{WORD}$£€¿¡(\[]")
-_TAIL = compile_pattern(rf"(?r)[\s{MARKS}\-—–*_=\#~/\\]*")
+_TAIL = compile_pattern(rf"(?r)[\s{MARKS}\-—–*_=\#~/|·•\\]*")
 STAND_IN_LENGTH = 4  # characters that the network reads for a WORD
 
 

@@ -9,6 +9,7 @@ from heedful.model.errors import InputError
 from heedful.model.translation.document import Document, assemble
 from heedful.model.translation.languages import Detection, Pair, choose_pair
 from heedful.model.translation.masked import Masked
+from heedful.model.translation.projection import Weights
 from heedful.model.translation.sentence import Sentence
 
 if TYPE_CHECKING:
@@ -24,7 +25,7 @@ class Search(NamedTuple):
     translator: "Translator"
     pair: Pair
     beam_size: int
-    count: int  # translations a sentence
+    wanted: int  # translations a sentence
     attention: int  # source positions to report for each target token
 
 
@@ -100,8 +101,8 @@ def translate_batch(search: Search, batch: Sequence[Masked]) -> list[Translated]
     sentences = [Sentence(masked) for masked in batch]
     candidates: dict[Sentence, list[str]] = {}
     # With stand-ins, the whole beam is asked for: a lower translation may keep one that the best has lost.
-    for stand_ins, count in ((False, search.count), (True, search.beam_size)):
-        if group := [sentence for sentence in sentences if sentence.has_stand_ins == stand_ins]:
+    for stand_ins, count in ((False, search.wanted), (True, search.beam_size)):
+        if group := [sentence for sentence in sentences if bool(sentence.stand_ins.kept) == stand_ins]:
             texts = [sentence.text for sentence in group]
             found = search.translator.translate_sentences(texts, search.pair, search.beam_size, count)
             candidates.update(zip(group, found, strict=True))
@@ -110,11 +111,11 @@ def translate_batch(search: Search, batch: Sequence[Masked]) -> list[Translated]
 
 def _restore(search: Search, sentence: Sentence, candidates: list[str]) -> Translated:
     @functools.cache
-    def align(source: str, target: str) -> tuple[list[str], list[str], Any]:
+    def align(source: str, target: str) -> tuple[list[str], list[str], Weights]:
         alignment = search.translator.align(source, target, search.pair)
         return alignment.source_tokens, alignment.target_tokens, alignment.weights.mean((0, 1)).double().numpy()
 
-    chosen = sorted(candidates, key=sentence.mistakes)[: search.count] or [""]
+    chosen = sorted(candidates, key=sentence.stand_ins.mistakes)[: search.wanted] or [""]
     texts = [sentence.restore(translation, search.pair[1], align) for translation in chosen]
     if not search.attention:
         return Translated(texts, None)
