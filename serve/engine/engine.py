@@ -133,7 +133,7 @@ class Engine:
         """Run each kind of turn, so that no request waits for a kernel to compile."""
         least, most, bos = self._chunking.least, self._chunking.most, self.model.tokenizer.bos
         vocabulary = self.model.config.vocab_size
-        for length in (1, 16, 17, least, least + 1, most + least, most + least + 1):
+        for length in (1, 16, least + 1, most + least):
             prompt = [bos, *(place % vocabulary for place in range(1, min(length, self.max_context - 1)))]
             new = min(EVICT_EVERY + 2, self.max_context - len(prompt))
             asks = {"attention": 1, "decoder_input_details": True} if length % 2 else {}

@@ -17,6 +17,10 @@ from heedful.serve.engine.results import FinishReason, Generation, Token
 BUFFER = 256  # unread tokens at which a streamed job pauses
 
 
+def ignore(*_: object) -> None:
+    """A hook that nobody listens to."""
+
+
 class Job:
     def __init__(self, prompt: list[int], options: Options, max_length: int, streamed: bool = False) -> None:
         self.prompt, self.options = prompt, options
@@ -29,13 +33,14 @@ class Job:
         self.prompt_logprobs: list[float] = []
         self.finish_reason: FinishReason | None = None
         self.written_at = time.monotonic()  # when the latest token was
-        self.on_room: Callable[[], None] = lambda: None  # called when a reader has emptied the buffer
+        self.alert: Callable[[Job], None] = ignore  # tells the worker that the reader has caught up, or gone
         self._streamed = streamed
         self._unread: deque[Token] = deque()
         self._last: Token  # it comes with the result, so that a stream's last event can hold both
         self._pieces: list[str] = []
         self._detokenizer = Detokenizer(options.stop)
-        self._on_news: Callable[[], object] = lambda: None
+        self._on_news: Callable[[], object] = ignore
+        self.future.add_done_callback(lambda _: self.alert(self))
         self.future.add_done_callback(lambda _: self._on_news())
 
     # The worker's side.
@@ -120,10 +125,10 @@ class Job:
         try:
             yield
         finally:
-            self._on_news = lambda: None
+            self._on_news = ignore
             self.cancel()
 
     def _take(self) -> list[Token]:
         tokens = [self._unread.popleft() for _ in range(len(self._unread))]
-        self.on_room()
+        self.alert(self)
         return tokens

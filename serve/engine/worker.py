@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from heedful.model.tokenizer import Tokenizer
 from heedful.serve.engine.admission import Admission
-from heedful.serve.engine.job import Job
+from heedful.serve.engine.job import Job, ignore
 from heedful.serve.engine.runner import Runner
 from heedful.serve.engine.scheduler import Scheduler, Turn
 from heedful.serve.errors import GenerationError, UnavailableError
@@ -29,8 +29,7 @@ class Worker:
             if self.stopped:
                 raise UnavailableError(self.stopped)
             self.scheduler.add(job, cache_bytes)
-            job.on_room = self._wake
-            job.future.add_done_callback(lambda _: self._ended(job))
+            job.alert = self._alerted
             if not self._looping:
                 self._looping = True
                 self._thread.submit(self._loop)
@@ -41,15 +40,11 @@ class Worker:
             self._changed.notify_all()
         self._thread.shutdown()
 
-    def _wake(self) -> None:
-        with self._changed:
-            self._changed.notify_all()
-
-    def _ended(self, job: Job) -> None:
+    def _alerted(self, job: Job) -> None:
         """A cancelled job leaves the queue at once. One that is running may be in mid-turn, so the loop drops it."""
         with self._changed:
-            if job in self.scheduler.waiting:
-                self.scheduler.remove(job)
+            if job.future.done() and job in self.scheduler.waiting:
+                self._drop(job)
             self._changed.notify_all()
 
     def _loop(self) -> None:
@@ -96,6 +91,7 @@ class Worker:
             job.finish()
 
     def _drop(self, job: Job, error: Exception | None = None) -> None:
+        job.alert = ignore  # or the job would keep the worker and its model in memory
         self._runner.free(job)
         with self._changed:
             self.scheduler.remove(job)

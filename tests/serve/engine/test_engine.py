@@ -1,0 +1,216 @@
+import asyncio
+import threading
+import weakref
+
+import pytest
+import torch
+
+import heedful
+from heedful import Engine, InputError
+from heedful.serve.engine import job as job_module
+from heedful.serve.engine import runner, worker
+from heedful.serve.engine.options import Options
+from heedful.serve.engine.scheduler import Chunking
+from heedful.serve.errors import GenerationError, UnavailableError
+from tests.live import wait_until
+from tests.scripted import Gate, Scripted
+from tests.tiny import TEXT, tiny_lm
+
+LONG = " ".join(TEXT * 6)
+MIXES = [("selective",), ("dilution",), ("softmax", "selective", "dilution")]
+
+
+@pytest.fixture(autouse=True)
+def small_chunks(monkeypatch):
+    monkeypatch.setitem(runner.CHUNKING, "cpu", Chunking(least=16, most=48, area=4096))
+
+
+@pytest.mark.parametrize("operators", MIXES)
+def test_greedy_tokens_and_scores_match_the_model_without_a_cache(operators, monkeypatch):
+    monkeypatch.setattr(runner, "LOGITS_AT_ONCE", 2000)
+    model = tiny_lm(*operators)
+    options = {"max_new_tokens": 40, "ignore_eos": True, "decoder_input_details": True}
+    for prompt, result in zip([LONG, "a"], heedful.Engine(model).generate([LONG, "a"], **options), strict=True):
+        ids = torch.tensor(model.encode(prompt) + result.token_ids)
+        logprobs = model(ids[None, :-1])[0].log_softmax(-1)
+        assert result.token_ids == logprobs[-40:].argmax(-1).tolist()
+        found = torch.tensor(result.prompt_logprobs + [token.logprob for token in result.tokens])
+        torch.testing.assert_close(found, logprobs.gather(1, ids[1:, None])[:, 0], atol=1e-3, rtol=0)
+        assert str(result) == result.text == model.tokenizer.decode(result.token_ids)
+
+
+def test_scoring_holds_few_logits_at_once(monkeypatch):
+    model, sizes = tiny_lm(), []
+    monkeypatch.setattr(runner, "LOGITS_AT_ONCE", 2000)
+    model.final_norm.register_forward_hook(lambda _, __, x: sizes.append(x.numel() // model.config.width))
+    Engine(model).generate(LONG, max_new_tokens=1, decoder_input_details=True)
+    assert max(sizes) * model.config.vocab_size <= 2000
+
+
+def test_eviction_shrinks_the_cache_and_keeps_the_output():
+    kept, full = (Engine(tiny_lm(), evict=evict).generate(LONG, max_new_tokens=40) for evict in (True, False))
+    assert kept.token_ids == full.token_ids and kept.cache_kept < 0.7 and full.cache_kept == 1
+
+
+@pytest.mark.parametrize("operators", MIXES)
+def test_attention_is_the_mean_over_layers_and_heads_at_the_original_positions(operators):
+    model, sights = tiny_lm(*operators), []
+    result = Engine(model).generate(LONG, max_new_tokens=40, attention=5, ignore_eos=True)
+    model.features(torch.tensor([result.prompt_ids + result.token_ids[:-1]]), observer=sights.append)
+    rows = torch.cat([sight.weights() for sight in sights]).mean((0, 1))[-40:]
+    for token, row in zip(result.tokens, rows, strict=True):
+        assert token.attention.weights == pytest.approx(row.topk(5).values.tolist(), abs=1e-4)
+        assert token.attention.weights == pytest.approx(row[token.attention.positions].tolist(), abs=1e-4)
+
+
+def test_requests_that_do_not_ask_for_attention_are_not_observed(monkeypatch):
+    monkeypatch.delattr("heedful.model.attention.Sight")
+    model = tiny_lm()
+    gate = Gate(model)
+    result = Engine(model).generate("The red lantern", max_new_tokens=2)
+    assert gate.calls == [result.prompt_ids, result.token_ids[:1]] and result.tokens[0].attention is None
+
+
+@pytest.mark.parametrize("options", [{"seed": 31, "temperature": 0.9}, {}])
+def test_a_result_does_not_depend_on_its_neighbours(options):
+    engine = Engine(tiny_lm())
+    alone = engine.generate("Snow is", max_new_tokens=20, **options)
+    others = [engine.submit(text, max_new_tokens=20, do_sample=True) for text in [*TEXT, LONG, "Snow is"]]
+    assert engine.generate("Snow is", max_new_tokens=20, **options) == alone
+    drawn = others[-1].result()
+    assert drawn.token_ids != alone.token_ids
+    assert engine.generate("Snow is", max_new_tokens=20, do_sample=True, seed=drawn.seed) == drawn
+
+
+@pytest.mark.parametrize(
+    ("prompts", "options", "message"),
+    [
+        (["Good day", ""], {}, "prompts.1: the prompt is empty"),
+        ([[]], {}, "prompts.0: the prompt is empty"),
+        ([[11, 4_000_000]], {}, "between 0 and"),
+        ([[11, -1]], {}, "between 0 and"),
+        ([[1.5]], {}, "list of token ids"),
+        ([11, 12], {}, "list of token ids"),
+        (["a\ud800"], {}, "surrogate"),
+        (["a"], {"max_tokens": 3}, "max_tokens"),
+        ([[1] * 250], {"max_new_tokens": 7}, "250 prompt tokens and max_new_tokens 7 make 257, over .* 256"),
+        ([[1] * 256], {}, "256 prompt tokens leave no room"),
+    ],
+)
+def test_bad_prompts_are_refused_before_any_runs(prompts, options, message):
+    model = tiny_lm()
+    gate, engine = Gate(model), Engine(model, max_context=256)
+    with pytest.raises(InputError, match=message):
+        engine.generate(prompts, **options)
+    assert not gate.calls
+    assert len(engine.generate([[1] * 250], max_new_tokens=6, ignore_eos=True)[0].token_ids) == 6
+
+
+def test_a_huge_text_is_never_tokenised_whole(monkeypatch):
+    model, read = tiny_lm(), []
+    engine, text, encode = Engine(model, max_context=256), LONG * 100, model.encode
+    monkeypatch.setattr(model, "encode", lambda text: read.append(len(text)) or encode(text))
+    with pytest.raises(InputError, match="limit of 256"):
+        engine.generate(text)
+    for keep in (1, 2, 100):
+        ids = engine.generate(text, truncate=keep, max_new_tokens=1).prompt_ids
+        assert len(ids) == keep and ids == [model.tokenizer.bos, *encode(text)[::-1][: keep - 1][::-1]]
+    assert len(read) == 3 and max(read) < len(text) / 10
+
+
+@pytest.mark.parametrize("operators", MIXES)
+def test_the_budget_counts_what_a_full_cache_really_takes(operators):
+    model = tiny_lm(*operators, kv_heads=2)
+    engine = Engine(model, cache_gib=2**-13)
+    cache = model.new_cache(engine.max_context)
+    model(torch.ones(1, engine.max_context, dtype=torch.int64), cache)
+    tensors = [x for layer in cache.layers for name, x in vars(layer).items() if name != "last_key"]
+    assert 0.99 * 2**17 < sum(x.nbytes for x in tensors if torch.is_tensor(x)) <= 2**17
+    with pytest.raises(InputError, match=f"the {engine.max_context} tokens that fit in .* GiB of cache"):
+        engine.generate("a", max_new_tokens=engine.max_context)
+
+
+def test_prompts_beyond_the_budget_wait_their_turn():
+    model = tiny_lm()
+    gate, engine = Gate(model), Engine(model, cache_gib=2**-16)
+    engine.generate([[5, 5], [6, 6], [7, 7]], max_new_tokens=engine.max_context - 2, ignore_eos=True)
+    assert gate.calls[:: engine.max_context - 2] == [[5, 5], [6, 6], [7, 7]]
+
+
+@pytest.mark.parametrize(("context", "written"), [(50, 48), (2000, 1024)])
+def test_the_default_length_is_what_fits_up_to_1024(context, written):
+    assert Engine(Scripted("x"), max_context=context).generate([[1, 9]])[0].text == "x" * written
+
+
+def test_a_cancelled_task_stops_its_job_and_frees_its_cache():
+    model, caches = tiny_lm(), weakref.WeakSet()
+    gate, engine, new_cache = Gate(model), Engine(model), model.new_cache
+    model.new_cache = lambda *args, **options: caches.add(cache := new_cache(*args, **options)) or cache
+
+    async def give_up():
+        assert len((await engine.submit("a", max_new_tokens=2).wait()).token_ids) == 2
+        gate.shut()
+        task = asyncio.create_task(engine.submit(LONG, max_new_tokens=900).wait())
+        await asyncio.to_thread(wait_until, lambda: len(gate.calls) == 3)
+        assert engine.busy and len(caches) == 1
+        task.cancel()
+
+    asyncio.run(give_up())
+    gate.open()
+    wait_until(lambda: not engine.busy)
+    assert len(gate.calls) == 3 and not caches and not engine.admission.reserved
+
+
+def test_a_stream_pauses_for_a_slow_reader_while_others_run():
+    engine = Engine(Scripted("a", "b", "c"))
+    job = engine.start(engine.prepare("go", Options(max_new_tokens=900), streamed=True))
+    wait_until(lambda: job.paused)
+    assert engine.generate("go", max_new_tokens=30).text == "abc" * 10
+    assert len(job.output) == job_module.BUFFER
+    assert "".join(token.text for token in job.read()) + job.result().tokens[-1].text == "abc" * 300
+
+
+def test_a_stream_that_is_never_read_gives_up_its_room(monkeypatch):
+    monkeypatch.setattr(worker, "PATIENCE", 0.05)
+    engine = Engine(Scripted("a"))
+    with pytest.raises(GenerationError, match="not read"):
+        engine.start(engine.prepare("go", Options(), streamed=True)).result()
+    assert not engine.admission.reserved
+
+
+def test_a_failed_step_fails_only_its_request():
+    model = Scripted("a")
+    gate, engine = Gate(model), Engine(model)
+    gate.fails_on = 99
+    before, failing, after = (engine.submit([1, token], max_new_tokens=50) for token in (98, 99, 100))
+    with pytest.raises(GenerationError, match="OutOfMemoryError"):
+        failing.result()
+    assert before.result().text == after.result().text == "a" * 50 and engine.alive and not engine.busy
+
+
+def test_closing_ends_every_request():
+    with Engine(Scripted("a")) as engine:
+        job = engine.start(engine.prepare("go", Options(), streamed=True))
+    for attempt in (job.result, lambda: engine.generate("go")):
+        with pytest.raises(UnavailableError, match="closed"):
+            attempt()
+
+
+def test_an_engine_that_is_dropped_leaves_no_thread():
+    before = set(threading.enumerate())
+    Engine(tiny_lm()).generate("a", max_new_tokens=2)
+    wait_until(lambda: set(threading.enumerate()) <= before)
+
+
+@pytest.mark.parametrize("context", [2, 40, 4096])
+def test_warming_up_fits_any_context(context):
+    model = tiny_lm(layers=1)
+    gate = Gate(model)
+    Engine(model, max_context=context).warm_up()
+    assert max(map(len, gate.calls)) == min(context - 1, 48)
+
+
+@pytest.mark.parametrize("limits", [{"max_context": 1}, *({"cache_gib": x} for x in (0, 1e-12, torch.nan, torch.inf))])
+def test_impossible_limits_are_refused(limits):
+    with pytest.raises(InputError, match=next(iter(limits))):
+        Engine(tiny_lm(), **limits)

@@ -1,0 +1,86 @@
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from heedful.serve.engine.options import Options
+from heedful.serve.engine.sampling import Sampler
+
+LOGITS = np.random.default_rng(0).normal(size=12).astype(np.float32) * 2
+
+
+def draws(count, logits=LOGITS, prompt=(), **options):
+    sampler = Sampler(Options(**options), prompt, seed=1)
+    return [sampler.choose(logits).id for _ in range(count)]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"do_sample": True},
+        {"temperature": 0.5},
+        {"top_k": 3},
+        {"top_p": 0.8},
+        {"typical_p": 0.5},
+        {"temperature": 2.0, "top_k": 8, "top_p": 0.9, "typical_p": 0.7},
+    ],
+)
+def test_draws_follow_the_distribution_that_transformers_gives(options):
+    from transformers.generation import logits_process as known
+
+    warpers = {
+        "temperature": known.TemperatureLogitsWarper,
+        "top_k": known.TopKLogitsWarper,
+        "top_p": known.TopPLogitsWarper,
+        "typical_p": known.TypicalLogitsWarper,
+    }
+    scores = torch.tensor(LOGITS)[None]
+    for name, warper in warpers.items():
+        scores = warper(options[name])(None, scores) if name in options else scores
+    expected, found = scores[0].softmax(0).numpy(), np.bincount(draws(3000, **options), minlength=12) / 3000
+    assert abs(found - expected).max() < 0.03 and not found[expected == 0].any()
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"temperature": 0, "do_sample": True}, {"temperature": 1e-9}, {"temperature": 5e-324}, {"top_p": 1e-9}],
+)
+def test_extreme_values_match_greedy(options):
+    assert set(draws(20, **options)) == {LOGITS.argmax()}
+
+
+def test_a_huge_top_k_filters_nothing():
+    assert set(draws(300, np.zeros(12), top_k=700_000)) == set(range(12))
+
+
+def test_the_repetition_penalty_covers_the_prompt_and_the_output_and_both_signs():
+    assert draws(3, np.array([4.0, 3.0, 2.5]), [0], repetition_penalty=2) == [1, 2, 0]
+    assert draws(3, np.array([-2.0, -2.5, -3.0]), [0], repetition_penalty=2) == [1, 2, 0]
+
+
+def test_the_frequency_penalty_counts_only_the_output():
+    assert draws(4, np.array([2.5, 0.0]), [0] * 9, frequency_penalty=1) == [0, 0, 0, 1]
+
+
+def test_log_probabilities_are_the_models_own_and_finite():
+    sampler = Sampler(Options(temperature=0.1, top_k=2, top_n_tokens=20, repetition_penalty=3), [1, 2], seed=0)
+    token, expected = sampler.choose(np.append(LOGITS, -np.inf)), torch.tensor(LOGITS).log_softmax(0)
+    assert [other for other, _ in token.top] == [*expected.argsort(descending=True).tolist(), 12]
+    assert token.logprob == dict(token.top)[token.id] == pytest.approx(expected[token.id].item(), abs=1e-6)
+    assert token.top[-1][1] == -9999
+
+
+POSITIVE, SHARE = st.floats(0, exclude_min=True, allow_infinity=False), st.floats(0, 1, exclude_min=True)
+
+
+@pytest.mark.filterwarnings("error")
+@given(POSITIVE, POSITIVE, SHARE, SHARE, st.integers(1, 10**30))
+def test_any_valid_options_give_a_token(temperature, penalty, top_p, typical_p, top_k):
+    options = {"temperature": temperature, "repetition_penalty": penalty, "top_p": top_p, "typical_p": typical_p}
+    assert set(draws(15, prompt=range(6), top_k=top_k, **options)) <= set(range(12))
+
+
+def test_logits_that_are_not_numbers_are_an_error():
+    with pytest.raises(FloatingPointError):
+        draws(1, np.array([0.0, np.nan]))
