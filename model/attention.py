@@ -57,7 +57,7 @@ class Attention(nn.Module):
             k, v = cache.append(k, v, positions)
             history, positions = cache.history, cache.positions
         if step.observer:
-            step.observer(Sight(self.layer, self.operator, q, k, history, positions))
+            step.observer(Sight(self.layer, self.operator, q, k, v, history, positions))
 
         if self.operator == "selective":
             length, measure = q.shape[2], step.memory is not None

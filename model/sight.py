@@ -20,6 +20,7 @@ class Sight:
     operator: Operator
     q: Tensor  # [batch, heads, queries, head_dim]
     k: Tensor  # [batch, kv_heads, keys, head_dim]: the cached keys, then one per query
+    v: Tensor  # like k
     history: Tensor | None  # of the cached keys, before these queries
     positions: Tensor  # [keys]
 

@@ -1,0 +1,34 @@
+"""Inputs on which selective attention can be timed honestly.
+
+Random normal q and k kill every key within about a hundred positions, which would flatter it.
+"""
+
+import torch
+from torch import Tensor
+
+from heedful.model.lm import LanguageModel
+from heedful.model.sight import Sight
+
+Inputs = tuple[Tensor, Tensor, Tensor]
+
+
+def share_alive(share: float, shape: tuple[int, ...], dtype: torch.dtype, device: torch.device | str) -> Inputs:
+    """Normal q, k and v, with head 0 bent so that a random `share` of the keys get almost no votes."""
+    generator = torch.Generator(device).manual_seed(0)
+    q, k, v = torch.randn(3, *shape, generator=generator, device=device)
+    q[:, 0] /= 2
+    k[:, 0] /= 2
+    q[:, 0, :, 0] = 4
+    k[:, 0, :, 0] = torch.where(torch.rand(shape[0], shape[2], generator=generator, device=device) < share, -4, 1)
+    return q.to(dtype), k.to(dtype), v.to(dtype)
+
+
+def trained(model: LanguageModel, input_ids: Tensor, heads: int) -> list[Inputs]:
+    """Each layer's own q, k and v on a text, with its heads repeated up to `heads`."""
+    sights: list[Sight] = []
+    model.features(input_ids, observer=sights.append)
+
+    def repeated(x: Tensor) -> Tensor:
+        return x[:, torch.arange(heads) % x.shape[1]].contiguous()
+
+    return [(repeated(sight.q), repeated(sight.k), repeated(sight.v)) for sight in sights]

@@ -1,0 +1,55 @@
+import os
+
+import numpy as np
+import pytest
+import torch
+
+from heedful.kernels.inputs import HAS_TRITON
+
+
+@pytest.fixture(autouse=True)
+def poisoned_memory(monkeypatch):
+    """Fill new tensors with NaN, which exposes any element that a kernel reads without having written it."""
+    new_empty = torch.Tensor.new_empty
+
+    def poisoned(*args, **kwargs):
+        tensor = new_empty(*args, **kwargs)
+        return tensor.fill_(torch.nan if tensor.is_floating_point() else -(2**30))
+
+    monkeypatch.setattr(torch.Tensor, "new_empty", poisoned)
+
+
+@pytest.fixture(autouse=True)
+def interpreter_with_bfloat16(monkeypatch):
+    """Triton's interpreter keeps bfloat16 as bit patterns, multiplies those as integers, and rounds towards zero."""
+    if not (HAS_TRITON and os.environ.get("TRITON_INTERPRET") == "1"):
+        yield
+        return
+    import triton.language as tl
+    from triton.runtime.interpreter import InterpreterBuilder, TensorHandle
+
+    cast, dot = InterpreterBuilder.cast_impl, InterpreterBuilder.create_dot
+
+    def widen(x):
+        if x.dtype.scalar != tl.bfloat16:
+            return x
+        return TensorHandle((x.data.astype(np.uint32) << 16).view(np.float32), tl.float32)
+
+    def rounding_cast(builder, x, dtype):
+        if dtype.scalar != tl.bfloat16:
+            return cast(builder, widen(x), dtype)
+        rounded = torch.tensor(widen(x).data).bfloat16()
+        return TensorHandle(rounded.view(torch.uint16).numpy(), tl.bfloat16)
+
+    monkeypatch.setattr(InterpreterBuilder, "cast_impl", rounding_cast)
+    monkeypatch.setattr(InterpreterBuilder, "create_dot", lambda it, a, b, *rest: dot(it, widen(a), widen(b), *rest))
+    with np.errstate(all="ignore"):  # the kernels compute with infinities on purpose
+        yield
+
+
+@pytest.fixture
+def small_chunks(monkeypatch):
+    """Make a few hundred queries fill several chunks and spans of the selective kernels."""
+    if HAS_TRITON:
+        monkeypatch.setattr("heedful.kernels.selective.fused.CHUNK", 256)
+        monkeypatch.setattr("heedful.kernels.selective.fused.SCRATCH", 2**18)
