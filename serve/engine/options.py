@@ -22,7 +22,7 @@ class Options(Config):
         default=1.0, gt=0, le=1, description="sample among the likeliest tokens that make up this share"
     )
     typical_p: float = Field(
-        1.0, gt=0, le=1, description="sample among the most typical tokens that make up this share"
+        default=1.0, gt=0, le=1, description="sample among the most typical tokens that make up this share"
     )
     repetition_penalty: float = Field(
         default=1.0, gt=0, description="above 1, holds back tokens of the prompt and the output"

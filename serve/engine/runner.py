@@ -13,7 +13,7 @@ from heedful.serve.engine.sampling import LOWEST_LOGPROB, Sampler
 from heedful.serve.engine.scheduler import Chunking, Turn
 
 CHUNKING = {
-    "cpu": Chunking(least=64, most=512, area=2**21),  # short turns, which also keep the work in the processor's cache
+    "cpu": Chunking(least=64, most=256, area=2**20),  # larger chunks gain little, and hold up other streams
     "cuda": Chunking(least=1024, most=16384, area=2**29),  # a turn's launches cost the same whatever its size
 }
 CPU_BUDGET = 4 * 2**30  # bytes

@@ -45,12 +45,14 @@ def test_a_gpu_server_streams_through_warm_triton_kernels(operator, monkeypatch)
     import triton
 
     model, compiled = tiny_lm(operator).place(torch.device("cuda"), torch.float32), []
+    monkeypatch.setattr(f"heedful.kernels.{operator}.chunked.attend", None)  # the PyTorch path
     with serving(create_app({"tiny": model})) as url, httpx.Client(base_url=url, timeout=120) as client:
         info = client.get("/info").json()
         assert (info["kernels"], info["device"]) == ("triton", "cuda:0")
         monkeypatch.setattr(triton.knobs.runtime, "jit_post_compile_hook", lambda **call: compiled.append(call["repr"]))
         prompt, parameters = " ".join(TEXT * 9), {"max_new_tokens": 40, "ignore_eos": True, "attention": 3}
         answer = client.post("/generate_stream", json={"inputs": prompt, "parameters": parameters})
+    monkeypatch.undo()
     tokens = [json.loads(line[6:])["token"] for line in answer.text.splitlines() if line.startswith("data: ")]
     ids = torch.tensor(model.encode(prompt) + [token["id"] for token in tokens])
     expected = tiny_lm(operator)(ids[None, :-1])[0, -40:].log_softmax(-1).gather(1, ids[-40:, None])[:, 0]
