@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import threading
 from collections import deque
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import AsyncIterator, Callable, Hashable, Sequence
 from concurrent.futures import Future, InvalidStateError
 from dataclasses import dataclass, field
 from typing import Generic, TypeVar
@@ -72,6 +72,12 @@ class Batcher(Generic[Key, Item, Result]):
             for job in self._jobs:
                 job.future.cancel()
             self._thread, self._closing = None, False
+
+    @contextlib.asynccontextmanager
+    async def lifespan(self, app: object) -> AsyncIterator[None]:
+        """For the router that owns this batcher: closes it when the server stops."""
+        with contextlib.closing(self):
+            yield
 
     def _loop(self) -> None:
         while True:

@@ -26,7 +26,7 @@ class Translator(Model):
     """A subclass translates and aligns single sentences. `translate` builds whole documents on that."""
 
     kind = "translator"
-    longest_sentence: ClassVar[int] = 160  # characters; a longer sentence is cut into clauses
+    longest_sentence: ClassVar[int] = 100  # characters; a longer sentence is cut into clauses
 
     @property
     def pairs(self) -> list[tuple[str, str]]:

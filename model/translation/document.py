@@ -12,7 +12,7 @@ from heedful.model.translation.markup import read_html
 from heedful.model.translation.masked import MASKS, Masked
 from heedful.model.translation.placeholders import hide_placeholders, unknown_hider
 from heedful.model.translation.plaintext import read_lines, read_text
-from heedful.model.translation.splitting import split_sentences
+from heedful.model.translation.splitting import peel, split_sentences
 
 READERS = {"text": read_text, "html": read_html, "lines": read_lines}
 
@@ -41,7 +41,11 @@ class Document:
         hide_unknown = unknown_hider(characters, knows)
         parts: list[str | Masked] = []
         for part in self._parts:
-            parts += [part] if isinstance(part, str) else split_sentences(hide_unknown(part), language, longest)
+            if isinstance(part, str):
+                parts.append(part)
+                continue
+            for sentence in split_sentences(part, language, longest):
+                parts += peel(hide_unknown(sentence))
         return parts
 
 

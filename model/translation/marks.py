@@ -36,7 +36,8 @@ def insert_marks(marks: Sequence[Mark], source: str, weights: Weights, gaps: Seq
     affinity += affinity @ (depth[:, None] == depth)
     edges = pairwise(["", *(mark.masks for mark in marks), ""])
     filled = [  # no empty link, and no empty line
-        any(map(str.isalnum, source[start:stop])) and (OPEN in before or CLOSE in after or BREAK in before + after)
+        any(map(str.isalnum, source[start:stop]))
+        and (OPEN in before or CLOSE in after or (BREAK in before and BREAK in after))
         for (start, stop), (before, after) in zip(runs, edges, strict=True)
     ]
     unspaced = np.array([gap != " " for gap in gaps])
@@ -54,7 +55,7 @@ def _fill(gap: str, marks: list[Mark]) -> str:
     """The gap's space goes on the side where the source has it."""
     masks, text = "".join(mark.masks for mark in marks), "".join(mark.text for mark in marks)
     if BREAK in masks:
-        return text
+        return "".join(mark.text if BREAK in mark.masks else mark.text.strip(" ") for mark in marks)
     if " " in masks.strip(" "):
         return text if gap else text.strip(" ")
     left, right, text = masks[0] == " ", masks[-1] == " ", text.strip(" ")

@@ -8,6 +8,7 @@ from heedful.model.translation.masked import CLOSE, INVISIBLE, MASKS, OPEN, WORD
 
 UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"  # scripts without spaces
 LETTER = rf"[\w--[{UNSPACED}]]"  # continues a word
+_HANDLED = "’…;:"  # respelled for the network, or taken off the end of what it reads
 _PLAIN = rf"""[^\s<>`|"“”«»()\[\]{MASKS}{UNSPACED}]"""  # may stand in an address
 _ADDRESS = rf"""(?:{_PLAIN}|\({_PLAIN}*+\)|\[{_PLAIN}*+\])+(?<![.,;:!?…'’*_])"""
 
@@ -23,6 +24,7 @@ KEPT_WORDS = compile_pattern(
       | (?<![\w.+\-])[\w.+\-]++@[\w\-]++(?:\.[\w\-]++)+                              # sam@example.com
       | (?<![\w/.~{CLOSE}])(?:~?/|\.\.?/|[A-Z]:\\)(?=[\w.]){_ADDRESS}             # /usr/bin  C:\Users
       | [$%\#]?\{{(?:[^{{}}]{{1,200}}+|\{{[^{{}}]{{0,200}}+\}}){{0,20}}+\}}          # {{0}}  ${{name}}  {{{{ user }}}}
+      | (?<![\d.,])\d[\d.,]*+–\d++(?:[.,]\d++)*+                                     # 1914–18
       | <%[^<>]{{1,200}}%> | %[A-Z_]{{2,40}}% | \$[A-Za-z_]\w*+
       | (?<!\d)%(?:\d\$|\(\w{{1,40}}\))?[\-+\#]?\d{{0,3}}(?:\.\d\d?)?l{{0,2}}[sdifuxXegr@] # %s  %1$d  %(name)s
       | (?<![\w%])%\d\d?(?!\w)
@@ -48,17 +50,22 @@ _RUNS = compile_pattern(rf"(?P<word>(?<!{LETTER}){LETTER}*+{WORD}(?:{LETTER}|[\ 
 
 def hide_placeholders(paragraph: Masked) -> Masked:
     """Set aside addresses, placeholders, identifiers, emoji and quotation marks."""
-    return paragraph.hide(KEPT_WORDS).hide(_SIGNS).hide(_RUNS)
+    return hide_runs(paragraph.hide(KEPT_WORDS).hide(_SIGNS))
+
+
+def hide_runs(paragraph: Masked) -> Masked:
+    """Make one kept word of those that stand together, with any letters that touch them: {first} {last}, %dth."""
+    return paragraph.hide(_RUNS) if WORD in paragraph.text else paragraph
 
 
 def unknown_hider(characters: Iterable[str], knows: Callable[[str], bool]) -> Callable[[Masked], Masked]:
     """A function that sets aside the words and signs that a translator has no tokens for."""
-    unknown = {c for c in characters if not (c.isspace() or c in MASKS + INVISIBLE + "’" or knows(c))}
+    unknown = {c for c in characters if not (c.isspace() or c in MASKS + INVISIBLE + _HANDLED or knows(c))}
     if not unknown:
-        return lambda paragraph: paragraph
+        return lambda sentence: sentence
     among = "".join(f"\\U{ord(character):08x}" for character in sorted(unknown))
     pattern = compile_pattern(
         rf"""(?P<word>(?<!{LETTER})(?={LETTER}*?[[{among}]&&{LETTER}]){LETTER}++|[[{among}]&&\w])
-        | (?P<loose>[{among}])"""
+        | (?P<open>[[{among}]&&\p{{Ps}}]) | (?P<close>[[{among}]&&\p{{Pe}}]) | (?P<loose>[{among}])"""
     )
-    return lambda paragraph: paragraph.hide(pattern).hide(_RUNS)
+    return lambda sentence: hide_runs(sentence.hide(pattern))

@@ -17,7 +17,7 @@ from heedful.model.translation.standins import StandIns
 ENDINGS = ".!?…,;:"
 
 _MARK_RUN = regex.compile(rf"(?<!\h)\h*+[{MARKS}][\h{MARKS}]*+")
-_TIDY = str.maketrans("’", "'", INVISIBLE)
+_TIDY = str.maketrans({"’": "'", "…": "..."} | dict.fromkeys(INVISIBLE, ""))
 
 
 class Sentence:
@@ -41,7 +41,7 @@ class Sentence:
                 words = words.replace(WORD, self.stand_ins.add(kept), 1)
             text += words
         stem = text.rstrip(ENDINGS + " ")
-        self._ending = text[len(stem) :].strip()
+        self._ending = text[len(stem) :].strip().replace("...", "…" if "…" in masked.text else "...")
         self.text = stem if self._ending in (",", ";", ":") else text  # what the network reads
 
     def restore(self, translation: str, language: str, align: Align) -> str:

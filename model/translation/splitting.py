@@ -23,6 +23,7 @@ ORDINAL_DOT = frozenset("cs da de et fi hr hu nb no pl sk sl tr".split())  # lan
 
 _END = compile_pattern(
     rf"""(?<![.!?…])(?P<stop>[.!?…]++)(?:[)\]'’{CLOSE}{LOOSE}])*+(?:\h{CLOSE}++)?+(?=\s)
+    | (?P<stop>[;:])[{CLOSE}]*+(?=\s) | (?P<stop>—++ | (?<!-)--++ | (?<=\s)[–\-](?=\s))
     | (?P<stop>[\p{{Sentence_Terminal}}--[.!?]]++)[\p{{Pe}}{CLOSE}]*+"""
 )
 _LAST_WORD = regex.compile(r"(?r)[\w.'’]*")
@@ -33,7 +34,7 @@ _DOTTED = regex.compile(r"(?:\p{L}{1,2}\.)+\p{L}")  # p.m, U.S.A
 _JOINTS = [
     compile_pattern(source)
     for source in (
-        rf"[;:][{CLOSE}]*+(?=\s) | [；：] | (?<![\-—])(?=\ ?(?:—|--)|\ [–\-]\s)",
+        r"[；：]",
         rf",[{CLOSE}]*+(?=\s(?:and|but|or|so|yet|because|while|which|et|mais|ou|car|donc|puis|und|aber|oder|denn)\s)",
         rf",[{CLOSE}]*+(?=\s) | [，、] | (?=\s\() | \)(?=\s)",
         r"(?=\s(?:and|but|or|because|when|while|that|which|who|if|et|mais|ou|parce|quand|qui|que|si|und|aber)\s)",
@@ -47,15 +48,18 @@ _TAIL = compile_pattern(rf"(?r)[\s{MARKS}\-—–*_=\#~/|·•\\]*")
 STAND_IN_LENGTH = 4  # characters that the network reads for a WORD
 
 
-def split_sentences(paragraph: Masked, language: str, longest: int) -> Iterator[str | Masked]:
-    """Sentences of at most `longest` characters, and between them the text to copy."""
+def split_sentences(paragraph: Masked, language: str, longest: int) -> Iterator[Masked]:
+    """Parts of at most `longest` characters. A colon, a semicolon or a dash ends one too."""
     for sentence in paragraph.cut(_ends(paragraph.text, language)):
-        for clause in sentence.cut(_joints(sentence.text, 0, len(sentence.text), longest)):
-            if any(map(str.isalpha, clause.text)):
-                before, core, after = clause.cut(_core(clause.text))
-                yield from (before.reveal(), core, after.reveal())
-            else:
-                yield clause.reveal()
+        yield from sentence.cut(_joints(sentence.text, 0, len(sentence.text), longest))
+
+
+def peel(sentence: Masked) -> list[str | Masked]:
+    """What is left to translate, between the text to copy at its edges."""
+    if not any(map(str.isalpha, sentence.text)):
+        return [sentence.reveal()]
+    before, core, after = sentence.cut(_core(sentence.text))
+    return [before.reveal(), core, after.reveal()]
 
 
 def _ends(text: str, language: str) -> Iterator[int]:

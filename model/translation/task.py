@@ -1,12 +1,13 @@
 """From texts to batches of sentences, and from their translations back to texts."""
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from heedful.model.errors import InputError
 from heedful.model.translation.document import Document, assemble
+from heedful.model.translation.figures import hide_figures, loses_figures
 from heedful.model.translation.languages import Detection, Pair, choose_pair
 from heedful.model.translation.masked import Masked
 from heedful.model.translation.projection import Weights
@@ -98,15 +99,25 @@ class Task:
 
 
 def translate_batch(search: Search, batch: Sequence[Masked]) -> list[Translated]:
-    sentences = [Sentence(masked) for masked in batch]
-    candidates: dict[Sentence, list[str]] = {}
+    """A sentence whose translation loses a number or a bracket is translated again, with those set aside."""
+    found = _candidates(search, batch)
+    lossy = [masked for masked, (sentence, texts) in found.items() if loses_figures(sentence.text, texts[0])]
+    again = _candidates(search, map(hide_figures, lossy))
+    found.update((masked, again[hide_figures(masked)]) for masked in lossy)
+    return [_restore(search, *found[masked]) for masked in batch]
+
+
+def _candidates(search: Search, batch: Iterable[Masked]) -> dict[Masked, tuple[Sentence, list[str]]]:
+    sentences = {masked: Sentence(masked) for masked in batch}
+    found = {}
     # With stand-ins, the whole beam is asked for: a lower translation may keep one that the best has lost.
     for stand_ins, count in ((False, search.wanted), (True, search.beam_size)):
-        if group := [sentence for sentence in sentences if bool(sentence.stand_ins.kept) == stand_ins]:
-            texts = [sentence.text for sentence in group]
-            found = search.translator.translate_sentences(texts, search.pair, search.beam_size, count)
-            candidates.update(zip(group, found, strict=True))
-    return [_restore(search, sentence, candidates[sentence]) for sentence in sentences]
+        if group := {masked: each for masked, each in sentences.items() if bool(each.stand_ins.kept) == stand_ins}:
+            texts = [sentence.text for sentence in group.values()]
+            beams = search.translator.translate_sentences(texts, search.pair, search.beam_size, count)
+            for (masked, sentence), beam in zip(group.items(), beams, strict=True):
+                found[masked] = sentence, sorted(beam, key=sentence.stand_ins.mistakes)[: search.wanted] or [""]
+    return found
 
 
 def _restore(search: Search, sentence: Sentence, candidates: list[str]) -> Translated:
@@ -115,11 +126,12 @@ def _restore(search: Search, sentence: Sentence, candidates: list[str]) -> Trans
         alignment = search.translator.align(source, target, search.pair)
         return alignment.source_tokens, alignment.target_tokens, alignment.weights.mean((0, 1)).double().numpy()
 
-    chosen = sorted(candidates, key=sentence.stand_ins.mistakes)[: search.wanted] or [""]
+    best, *others = candidates
+    chosen = [best, *(other for other in others if not loses_figures(sentence.text, other))]
     texts = [sentence.restore(translation, search.pair[1], align) for translation in chosen]
     if not search.attention:
         return Translated(texts, None)
-    source_tokens, target_tokens, weights = align(sentence.text, chosen[0])
+    source_tokens, target_tokens, weights = align(sentence.text, best)
     positions = (-weights).argsort(1, kind="stable")[:, : search.attention]
     top = [
         {"positions": at.tolist(), "weights": row[at].round(5).tolist()}

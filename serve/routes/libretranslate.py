@@ -1,13 +1,12 @@
 """LibreTranslate's routes: /translate, /languages and /detect."""
 
 import asyncio
-import contextlib
 import json
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal, TypeVar
 from urllib.parse import parse_qsl
 
-from fastapi import APIRouter, FastAPI, Request, Response
+from fastapi import APIRouter, Request, Response
 from pydantic import BaseModel, Field, ValidationError, field_validator
 from starlette.exceptions import HTTPException
 from starlette.types import Message
@@ -78,13 +77,7 @@ def router(models: Mapping[str, Model]) -> APIRouter:
     pairs = list(dict.fromkeys(pair for translator in translators for pair in translator.pairs))
     codes = list(dict.fromkeys(code for pair in pairs for code in pair))
     batcher: Batcher[Search, Masked, Translated] = Batcher(translate_batch, BATCH)
-
-    @contextlib.asynccontextmanager
-    async def lifespan(app: FastAPI) -> AsyncIterator[None]:
-        with contextlib.closing(batcher):
-            yield
-
-    routes = APIRouter(route_class=LibreTranslateRoute, lifespan=lifespan)
+    routes = APIRouter(route_class=LibreTranslateRoute, lifespan=batcher.lifespan)
 
     async def respond(body: TranslateRequest) -> Response:
         _, named = pick(models, Translator, body.model)

@@ -43,7 +43,7 @@ def babble(seed):
         ["It costs $3.50, e.g. for tea.", "So do I.", "No. 5 is mine."],
         ["hello there.", "how are you?", "fine"],
         ["Well... maybe not...", "Go!"],
-        ["M. Dupont est là !", "Voir p. 5, etc.", "C'est tout…", "Merci."],
+        ["M. Dupont est là !", "Voir p. 5, etc.", "C'est tout...", "Merci."],
         ["She lives in the U.S.", "He doesn't."],
     ],
 )
@@ -72,7 +72,7 @@ def test_an_overlong_sentence_is_split_and_loses_nothing(joint):
 
 
 def test_an_overlong_sentence_is_split_at_a_clause():
-    first, second = "we walked and walked " * 5 + "all day", "but nobody " + "really " * 10 + "knew the way."
+    first, second = "we walked and walked " * 3 + "all day", "but nobody " + "really " * 6 + "knew the way."
     assert read(f"{first}, {second}") == [first, second]
 
 
@@ -81,6 +81,8 @@ def test_an_overlong_sentence_is_split_at_a_clause():
     [
         ("Dear Sam,\n\n  Your %s is here 🎁\n", "⟨Dear Sam⟩,\n\n  ⟨Your %s is here⟩ 🎁\n"),
         ("One.\r\n\r\n\tTwo.  Three.\u2028Four", "⟨One⟩.\r\n\r\n\t⟨Two⟩.  ⟨Three⟩.\u2028⟨Four⟩"),
+        ("Note: it is 10:30; go.", "⟨Note⟩\u00a0: ⟨it is 10:30⟩\u00a0; ⟨go⟩."),
+        ("Yes—I know -- so… Well… no…", "⟨Yes⟩—⟨I know⟩ -- ⟨so⟩… ⟨Well... no⟩…"),
         ("milk\neggs\nbread", "⟨milk⟩\n⟨eggs⟩\n⟨bread⟩"),
         ("Hi Sam,\nthanks a lot.", "⟨Hi Sam⟩,\n⟨thanks a lot⟩."),
         ("> I want to\n> go home.", "> ⟨I want to\n> go home⟩."),
@@ -162,10 +164,23 @@ def test_a_lost_or_repeated_stand_in_is_mended(written, expected):
     assert Scripted(lambda sentence: written).translate("I see %s.") == expected
 
 
+def test_a_lost_number_or_bracket_is_set_aside_for_a_second_try():
+    model = Scripted(lambda sentence: sentence.replace("555", "55").replace("1,500", "1 500").replace("(", ""))
+    texts = ["Call 555-0142 now.", "Take 1,500 now.", "Ask (a man) now."]
+    assert model.translate(texts) == ["Call 555-0142 now.", "Take 1 500 now.", "Ask (a man) now."]
+    assert model.batches[1:] == [["Ask a man now."], ["Call 37 now."]]
+
+
 def test_words_with_characters_that_the_network_lacks_are_left_as_they_are():
     model = echo(unknown="Дмитрй≠")
     assert model.translate("Ask Дмитрий if a ≠ b.") == "Ask Дмитрий if a ≠ b."
     assert model.read == ["Ask Tom if a b."]
+
+
+def test_signs_that_the_network_lacks_still_divide_sentences():
+    model, text = echo(unknown=";()"), "Ask (a man) now; go."
+    assert model.translate(text) == text.replace(";", "\u00a0;")
+    assert model.read == ["go.", "Ask a man now"]
 
 
 def test_the_network_reads_one_spelling():
@@ -183,6 +198,11 @@ def test_headings_gain_no_full_stop_and_keep_their_capitals():
     [
         ("I see a <b>red</b> car.", "Je vois une voiture rouge.", "Je vois une voiture <b>rouge</b>."),
         ("I see a red <b>car</b>.", "Je vois une voiture rouge.", "Je vois une <b>voiture</b> rouge."),
+        (
+            "I see a <b>red</b> car\nthere.",
+            "Je vois une voiture rouge there.",
+            "Je vois une voiture <b>rouge</b>\nthere.",
+        ),
         ("<b>Red</b> car", "Voiture rouge", "Voiture <b>rouge</b>"),
         ("I see the <i>water</i>.", "Je vois l'eau.", "Je vois l'<i>eau</i>."),
         ("I <u>see <i>a</i></u> car.", "Je vois une voiture.", "Je <u>vois <i>une</i></u> voiture."),
