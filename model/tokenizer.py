@@ -36,6 +36,8 @@ class Tokenizer:
     @classmethod
     def train(cls, lines: Sequence[str], vocab_size: int) -> "Tokenizer":
         """Learn at most `vocab_size` pieces by byte-pair encoding. The same lines give the same tokenizer."""
+        if vocab_size < RESERVED + 16:
+            raise InputError(f"vocab_size must be at least {RESERVED + 16}, since every byte has a token")
         counts = Counter("".join(lines))
         rare = {ord(character): " " for character, _ in counts.most_common()[(vocab_size - RESERVED) * 3 // 4 :]}
         file = io.BytesIO()

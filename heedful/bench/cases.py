@@ -3,11 +3,15 @@
 Random normal q and k kill every key within about a hundred positions, which would flatter it.
 """
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
 
+from heedful.model.errors import InputError
 from heedful.model.lm import LanguageModel
 from heedful.model.sight import Sight
+from heedful.training.lm.scoring import cut, inputs_for
 
 Inputs = tuple[Tensor, Tensor, Tensor]
 
@@ -23,10 +27,14 @@ def share_alive(share: float, shape: tuple[int, ...], dtype: torch.dtype, device
     return q.to(dtype), k.to(dtype), v.to(dtype)
 
 
-def trained(model: LanguageModel, input_ids: Tensor, heads: int) -> list[Inputs]:
-    """Each layer's own q, k and v on a text, with its heads repeated up to `heads`."""
+def trained(model: LanguageModel, books: Sequence[str], batch: int, heads: int, length: int) -> list[Inputs]:
+    """Each layer's own q, k and v on windows spread over the books, with its heads repeated up to `heads`."""
+    windows = [window for window in cut(model, books, length) if len(window) == length]
+    if not windows:
+        raise InputError(f"no text is {length} tokens long: bring a longer one")
+    chosen = torch.stack([windows[(2 * row + 1) * len(windows) // (2 * batch)] for row in range(batch)])
     sights: list[Sight] = []
-    model.features(input_ids, observer=sights.append)
+    model.features(inputs_for(model, chosen.to(model.device)), observer=sights.append)
 
     def repeated(x: Tensor) -> Tensor:
         return x[:, torch.arange(heads) % x.shape[1]].contiguous()
