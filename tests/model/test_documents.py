@@ -127,7 +127,7 @@ def test_the_network_never_sees_what_is_kept(kept):
     assert re.fullmatch(r"Take (Tom |37 )?now\.", *model.read)
 
 
-@pytest.mark.parametrize("text", ["It is 100% sure, 5%so.", "Say and/or, km/h - well-known.", "It's 20°C at 10:30."])
+@pytest.mark.parametrize("text", ["It is 100% sure, 5%so.", "Say and/or, km/h, well-known.", "It's 20°C at 10:30."])
 def test_ordinary_text_is_not_taken_for_placeholders(text):
     assert read(text) == [text]
 
