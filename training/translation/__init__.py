@@ -1,0 +1,1 @@
+"""Sentence pairs, the translator's recipe and its evaluation."""
