@@ -1,0 +1,1 @@
+"""`heedful.attention_map`."""

@@ -1,0 +1,85 @@
+"""A language model's subject: a text, replayed as far as the layers that are asked for."""
+
+import math
+from collections.abc import Hashable, Sequence
+from concurrent.futures import wait
+from dataclasses import dataclass
+
+from torch import Tensor
+
+from heedful.kernels.maps.grid import Grid, View
+from heedful.kernels.maps.trace import Trace, Work
+from heedful.model import replay
+from heedful.model.errors import InputError
+from heedful.serve.engine.engine import Engine
+from heedful.serve.engine.options import Options
+from heedful.serve.maps.options import MapOptions
+from heedful.serve.maps.store import Store, digest
+from heedful.serve.maps.subjects import Subject
+
+
+@dataclass(frozen=True)
+class Tokens:
+    ids: list[int]
+    labels: list[str]
+    prompt_length: int
+    generated_text: str | None
+
+    @property
+    def nbytes(self) -> int:
+        return 64 * len(self.ids)
+
+
+class Passage(Subject):
+    def __init__(self, engine: Engine, tokens: Tokens, store: Store, key: Hashable) -> None:
+        self._model, self._ids, self._store, self._key = engine.model, tokens.ids, store, key
+        self.kind, self.layers, self.heads = self._model.kind, self._model.config.layers, self._model.config.heads
+        self.query_tokens = self.key_tokens = tokens.labels
+        self.facts = {"prompt_length": tokens.prompt_length, "generated_text": tokens.generated_text}
+
+    def pooled(self, layer: int, view: View, heads: list[int], grid: Grid) -> Work[Tensor]:
+        trace = yield from self._trace(layer)
+        return (yield from trace.pooled(view, heads, grid))
+
+    def deaths(self, layer: int) -> Work[tuple[Tensor, float | None]]:
+        trace = yield from self._trace(layer)
+        return (yield from trace.died_at()), trace.bound if trace.bound < math.inf else None
+
+    def _trace(self, layer: int) -> Work[Trace]:
+        def make() -> Work[Trace]:
+            return (yield from replay.trace_layer(self._model, layer, (yield from self._input(layer))))
+
+        return self._store.fetch((self._key, "trace", layer), make)
+
+    def _input(self, layer: int) -> Work[Tensor]:
+        def make() -> Work[Tensor]:
+            if layer == 0:
+                return replay.embed(self._model, self._ids)
+            return (yield from replay.run_layer(self._model, layer - 1, (yield from self._input(layer - 1))))
+
+        return self._store.fetch((self._key, "input", layer), make)
+
+
+def read_passage(engine: Engine, prompt: str | Sequence[int], options: MapOptions, store: Store) -> Work[Passage]:
+    key = engine.model, digest(prompt, options.max_new_tokens)
+    return Passage(engine, (yield from store.fetch(key, lambda: _tokens(engine, prompt, options))), store, key)
+
+
+def _tokens(engine: Engine, prompt: str | Sequence[int], options: MapOptions) -> Work[Tokens]:
+    config, new, generated = engine.model.config, options.max_new_tokens, None
+    ids = engine.encode(prompt) if isinstance(prompt, str) else engine._checked(prompt)
+    prompt_length, length = len(ids), len(ids) + new
+    if length > engine.max_context:
+        counted = f"{prompt_length} tokens" + f" and max_new_tokens {new}" * bool(new)
+        raise InputError(f"{counted} are over the context limit of {engine.max_context} tokens")
+    if new:
+        options.plan((config.layers, config.heads, length, length))  # refuse before generating
+        job = engine.start(engine.prepare(ids, Options(max_new_tokens=new)))
+        try:
+            while not wait([job.future], timeout=0.01).done:
+                yield
+        finally:
+            job.cancel()
+        ids, generated = ids + job.result().token_ids, job.result().text
+    labels = {token: engine.model.tokenizer.label(token) for token in set(ids)}
+    return Tokens(ids, [labels[token] for token in ids], prompt_length, generated)

@@ -1,0 +1,72 @@
+"""POST /attention-map."""
+
+from collections.abc import Mapping
+from typing import Self
+
+from fastapi import APIRouter, Request, Response
+from pydantic import Field, model_validator
+
+from heedful.kernels.maps.trace import Work
+from heedful.model.bags import BagClassifier
+from heedful.model.base import Model
+from heedful.model.lm import LanguageModel
+from heedful.model.translation.base import Translator
+from heedful.serve.engine.engine import Engine
+from heedful.serve.maps.mapping import Given, map_of
+from heedful.serve.maps.options import Format, Index, MapOptions
+from heedful.serve.maps.pacer import Pacer
+from heedful.serve.maps.store import BUDGETS, Store
+from heedful.serve.models import of_kind, pick
+from heedful.serve.routes import viewer
+from heedful.serve.routes.bags import Images, read_images
+from heedful.serve.routes.wire import TgiRoute, while_connected
+
+MEDIA_TYPES = {"json": "application/json", "png": "image/png", "npy": "application/octet-stream"}
+
+
+class MapRequest(MapOptions):
+    text: str | None = Field(default=None, min_length=1)
+    token_ids: list[Index] | None = Field(default=None, min_length=1, description="in place of text; no BOS is added")
+    images: Images | None = None
+    model: str | None = Field(default=None, description="default: the first that fits the input")
+    format: Format = "json"
+
+    @model_validator(mode="after")
+    def _one_input(self) -> Self:
+        if [self.text, self.token_ids, self.images].count(None) != 2:
+            raise ValueError("give exactly one of text, token_ids and images")
+        return self
+
+    def kind(self, models: Mapping[str, Model]) -> type[Model]:
+        """The kind of model that is meant."""
+        if self.model is not None:
+            return Model
+        if self.images:
+            return BagClassifier
+        translators_only = of_kind(models, Translator) and not of_kind(models, LanguageModel)
+        return Translator if self.target is not None or self.languages or translators_only else LanguageModel
+
+
+def router(models: Mapping[str, Model]) -> APIRouter:
+    routes = APIRouter(route_class=TgiRoute)
+    engines: dict[str, Engine] = {}
+    pacer = Pacer(lambda: any(engine.busy for engine in engines.values()))
+    store = Store(max((BUDGETS[model.device.type] for model in models.values()), default=0))
+
+    def answer(source: Engine | Model, given: Given, body: MapRequest) -> Work[bytes]:
+        found = yield from map_of(source, given, body, store)
+        return (yield from found.encode(body.format))
+
+    async def respond(body: MapRequest) -> bytes:
+        name, model = pick(models, body.kind(models), body.model)
+        given = body.text or body.token_ids or await read_images(body.images or [])
+        return await pacer.run(answer(engines.get(name, model), given, body), model.device)
+
+    @routes.post("/attention-map", responses={200: {"content": {media: {} for media in MEDIA_TYPES.values()}}})
+    async def attention_map(body: MapRequest, request: Request) -> Response:
+        """What a model attends to: any layers, heads and window, pooled to at most `max_size` cells a side."""
+        engines.update(request.app.state.engines)
+        return Response(await while_connected(request, respond(body)), media_type=MEDIA_TYPES[body.format])
+
+    routes.include_router(viewer.router(models))
+    return routes
