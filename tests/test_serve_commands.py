@@ -7,7 +7,6 @@ import tarfile
 import pytest
 
 import heedful
-from heedful.bench.serve import read_books
 from heedful.bench.server import running_server
 from heedful.cli import main
 from tests.tiny import TEXT, tiny_lm
@@ -24,8 +23,8 @@ def folder(tmp_path_factory):
 
 def test_generate_prints_what_the_engine_writes_from_any_source(folder, tmp_path, monkeypatch, capsys):
     expected = heedful.Engine(tiny_lm()).generate("Snow\nis", max_new_tokens=300, do_sample=True, seed=3).text
-    (tmp_path / "prompt.txt").write_bytes(b"\xef\xbb\xbfSnow\r\nis")
-    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(b"Snow\nis")))
+    (tmp_path / "prompt.txt").write_bytes(b"\xef\xbb\xbfSnow\r\nis\r\n")
+    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(b"Snow\nis\n")))
     options = ["--model", folder, "--device=cpu", "-n300", "--temperature=1", "--seed=3"]
     for source in (["Snow\nis"], ["--file", str(tmp_path / "prompt.txt")], []):
         assert main(["generate", *source, *options]) == 0
@@ -73,7 +72,6 @@ def test_the_benchmark_times_prompts_of_the_lengths_asked_for(folder, tmp_path, 
     (tmp_path / "book.txt").write_text(BOOK)
     with tarfile.open(tmp_path / "books.tar.xz", "w:xz") as archive:
         archive.add(tmp_path / "book.txt", "book.txt")
-    assert read_books(tmp_path / "books.tar.xz") == read_books(tmp_path / "book.txt") == [BOOK]
     options = ["--text", str(tmp_path / "books.tar.xz"), f"--model=tiny={folder}", "--device=cpu", "--new-tokens=8"]
     assert main(["bench", "serve", *options, "--lengths", "32", "400", "90000"]) == 1
     printed = capsys.readouterr()

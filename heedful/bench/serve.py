@@ -1,17 +1,14 @@
 """One stream at a time over HTTP, timed by the client, on passages of real books."""
 
 import json
-import tarfile
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from statistics import median
 
 import httpx
 
 from heedful.model.errors import InputError
-from heedful.model.textfile import decode_text
 
 SAMPLING = {"temperature": 0.8, "top_p": 0.95, "seed": 0, "ignore_eos": True, "details": True}
 
@@ -23,13 +20,6 @@ class Timing:
     rate: float  # tokens per second after the first
     cache_kept: float
     text: str
-
-
-def read_books(path: Path) -> list[str]:
-    if not tarfile.is_tarfile(path):
-        return [decode_text(path.read_bytes(), str(path))]
-    with tarfile.open(path) as archive:
-        return [decode_text(file.read(), member.name) for member in archive if (file := archive.extractfile(member))]
 
 
 def report(client: httpx.Client, books: Sequence[str], lengths: Sequence[int], new_tokens: int, runs: int) -> None:

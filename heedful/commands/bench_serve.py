@@ -9,7 +9,7 @@ from heedful.options import Groups, add_device
 
 def register(groups: Groups) -> None:
     parser = groups.add("bench serve", run, "time streams from a real server: the first token, and tokens per second")
-    parser.add_argument("--text", type=Path, required=True, help="a long text file, or an archive of books")
+    parser.add_argument("--text", type=Path, required=True, help="a long text file, or a folder or archive of books")
     parser.add_argument("--model", action="append", help="as for serve; may repeat (default: selective, dilution)")
     parser.add_argument(
         "--lengths", type=int, nargs="+", default=[1024, 16384], help="of prompts (default: 1024 16384)"
@@ -21,12 +21,13 @@ def register(groups: Groups) -> None:
 
 
 def run(args: Namespace) -> None:
-    from heedful.bench.serve import read_books, report
+    from heedful.bench.serve import report
     from heedful.bench.server import running_server
+    from heedful.training.lm.corpus import read_documents
 
     if min(*args.lengths, args.new_tokens) < 2 or args.runs < 1:
         raise InputError("--lengths and --new-tokens must be at least 2, and --runs at least 1")
-    books = read_books(args.text)
+    books = read_documents([args.text])
     options = [f"--model={model}" for model in args.model or ("selective", "dilution")]
     options += [f"--{name}={value}" for name in ("device", "dtype") if (value := getattr(args, name))]
     options += ["--no-evict"] * args.no_evict

@@ -55,12 +55,13 @@ def run(args: Namespace) -> None:
 
 
 def _prompt(args: Namespace) -> str:
+    """Editors and `echo` end the last line, which would make the model start a new one."""
     if args.file:
-        return decode_text(args.file.read_bytes(), str(args.file))
+        return decode_text(args.file.read_bytes(), str(args.file)).removesuffix("\n")
     if args.prompt in (None, "-"):
         if sys.stdin.isatty():
             raise InputError('give a prompt, as in: heedful generate "It was late, and"')
-        return decode_text(sys.stdin.buffer.read(), "standard input")
+        return decode_text(sys.stdin.buffer.read(), "standard input").removesuffix("\n")
     if "." in args.prompt and os.path.isfile(args.prompt):  # noqa: PTH113, since Path raises on a long text
         raise InputError(f"{args.prompt} is a file; to continue what it holds, write --file {args.prompt}")
     return str(args.prompt)
