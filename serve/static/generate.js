@@ -1,0 +1,123 @@
+// The Generate view: text streams in, and each new token shows what it attended to.
+
+import { post, stream } from "./api.js";
+import { button, field, meter, modelOptions, select } from "./controls.js";
+import { h } from "./dom.js";
+import { Editor } from "./editor.js";
+import { PROMPT } from "./examples.js";
+import { count, label, quote, whole } from "./format.js";
+import { Memory } from "./memory.js";
+import { Status } from "./status.js";
+import { Transcript } from "./transcript.js";
+
+const LIT = 32; // positions asked for with each token
+const LISTED = 6;
+const FAR = 10; // tokens
+
+export const generate = {
+  title: "Watch it write",
+  summary: "Point at a new token to see what the model attended to when it chose it.",
+  kinds: ["language model"],
+  shipped: "selective",
+  create,
+};
+
+function create(models) {
+  const status = new Status();
+  const editor = new Editor({ name: "Prompt", text: PROMPT, rows: 3, status, submit: () => start() });
+  const model = select(modelOptions(models), () => start());
+  const length = h("input", { type: "number", min: 1, max: 2048, value: 120, required: true });
+  const temperature = h("input", { type: "number", min: 0, max: 2, step: "any", value: 0.7, required: true });
+  const stop = button("Stop", () => status.cancel("Stopped."), { class: "while-busy" });
+  const transcript = new Transcript(inspect);
+  const memory = new Memory((fading) => transcript.fade(fading));
+  const attended = h("div", { class: "attended", "aria-live": "off" });
+
+  function inspect(position) {
+    attended.replaceChildren(...describe(transcript, position));
+    memory.moveTo(position - 1); // the query that chose the token is the one before it
+  }
+
+  function start(seed) {
+    if (!form.reportValidity()) return;
+    const served = models[model.selectedIndex];
+    const prompt = { model: served.name, inputs: editor.text };
+    const sampling = { temperature: temperature.valueAsNumber, do_sample: true, top_p: 0.95, seed };
+    const parameters = { ...sampling, max_new_tokens: length.valueAsNumber, attention: LIT };
+
+    status.run("Reading the prompt…", async (signal) => {
+      if (!prompt.inputs) throw new Error("Write a few words for the model to continue.");
+      const tokens = await post("tokenize", prompt, signal);
+      status.say(`Reading ${count(tokens.length, "token")}…`);
+      memory.reset(served);
+      attended.replaceChildren(...describe());
+      transcript.reset(tokens);
+      const summary = await write({ ...prompt, parameters }, signal);
+      if (!transcript.touched) transcript.select(farSighted(transcript));
+      status.say(`${summary} Finding what it forgot…`);
+      await memory.load(transcript.ids, signal);
+      return summary;
+    });
+  }
+
+  async function write(body, signal) {
+    let began;
+    let written = 0;
+    for await (const { token } of stream("generate_stream", body, signal)) {
+      if (!written++) status.say("Writing…");
+      began ??= performance.now();
+      transcript.add(token);
+    }
+    const rate = written > 16 ? `, ${whole((1000 * (written - 1)) / (performance.now() - began))} a second` : "";
+    return `Read ${count(transcript.promptLength, "token")} and wrote ${whole(written)}${rate}.`;
+  }
+
+  const form = h(
+    "form",
+    { class: "card composer", onsubmit: (event) => (event.preventDefault(), start()) },
+    editor.element,
+    h(
+      "div",
+      { class: "toolbar" },
+      [field("Model", model), field("Tokens", length), field("Temperature", temperature)],
+      h("div", { class: "actions" }, stop, editor.openButton, h("button", { class: "primary" }, "Generate")),
+    ),
+  );
+  attended.append(...describe());
+  start(1);
+  return [
+    form,
+    status.element,
+    h("div", { class: "reading" }, transcript.element, h("aside", {}, attended, memory.element)),
+  ];
+}
+
+/** The heaviest positions of the token at `position`, each in its context, since it may be pages away. */
+function describe(transcript, position) {
+  if (!transcript) return [h("h3", {}, "Attention"), h("p", { class: "hint" }, "Point at a new token.")];
+  const sources = transcript.sources(position).slice(0, LISTED);
+  const row = ({ position, weight }) =>
+    h(
+      "li",
+      { title: `Position ${whole(position)}` },
+      position ? quote(transcript.texts, position) : h("span", { class: "hint" }, "the start token"),
+      meter(weight, sources[0].weight),
+    );
+  return [
+    h("h3", {}, h("q", {}, label(transcript.texts[position])), " attended to"),
+    h("ol", {}, sources.map(row)),
+    h("p", { class: "hint" }, "Weights are means over layers and heads."),
+  ];
+}
+
+/** The new word that put the most weight on words far behind it: the best one to show first. */
+function farSighted(transcript) {
+  const isWord = (position) => /\p{L}{3}/u.test(transcript.texts[position]);
+  let best = { position: transcript.promptLength, weight: 0 };
+  for (let position = transcript.promptLength; position < transcript.texts.length; position++) {
+    const far = transcript.sources(position).filter((source) => source.position < position - FAR);
+    const weight = far.reduce((sum, source) => sum + source.weight * isWord(source.position), 0);
+    if (isWord(position) && weight > best.weight) best = { position, weight };
+  }
+  return best.position;
+}
