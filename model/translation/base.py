@@ -45,14 +45,18 @@ class Translator(Model):
 
     def knows(self, character: str) -> bool:
         """Whether the network has a token for `character`. A word with one that it lacks is left as it is."""
-        return self._alphabet is None or character in self._alphabet
+        return not self._tokens or character in self._tokens
+
+    def prefers_lowercase(self, word: str) -> bool:
+        """Whether the network knows `word` in small letters only, and would take it for a name with a capital."""
+        return f"▁{word.lower()}" in self._tokens and f"▁{word}" not in self._tokens
 
     @functools.cached_property
-    def _alphabet(self) -> frozenset[str] | None:
+    def _tokens(self) -> frozenset[str]:
         if not (file := self.tokenizer_file()):
-            return None
-        tokens = sentencepiece.SentencePieceProcessor(model_proto=file)
-        return frozenset("".join(tokens.id_to_piece(i) for i in range(len(tokens)) if not tokens.is_byte(i)))
+            return frozenset()
+        tokenizer = sentencepiece.SentencePieceProcessor(model_proto=file)
+        return frozenset(map(tokenizer.id_to_piece, range(len(tokenizer))))
 
     @overload
     def translate(  # type: ignore[overload-overlap]

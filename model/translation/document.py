@@ -7,10 +7,10 @@ from dataclasses import replace
 import regex
 
 from heedful.model.errors import InputError
-from heedful.model.translation.languages import SAMPLE
+from heedful.model.translation.languages import SAMPLE, Pair
 from heedful.model.translation.markup import read_html
 from heedful.model.translation.masked import MASKS, Masked
-from heedful.model.translation.placeholders import hide_placeholders, unknown_hider
+from heedful.model.translation.placeholders import hide_placeholders, restyle_quotes, unknown_hider
 from heedful.model.translation.plaintext import read_lines, read_text
 from heedful.model.translation.splitting import peel, split_sentences
 
@@ -35,7 +35,7 @@ class Document:
         paragraphs = [part.text for part in self._parts if isinstance(part, Masked) and part.text][:SAMPLE]
         return " ".join(" ".join(paragraphs)[: 4 * SAMPLE].translate(_UNMASK).split())
 
-    def split(self, language: str, longest: int, knows: Callable[[str], bool]) -> list[str | Masked]:
+    def split(self, pair: Pair, longest: int, knows: Callable[[str], bool]) -> list[str | Masked]:
         """The sentences and the layout, in order, for a translator that `knows` some characters."""
         characters = set().union(*(part.text for part in self._parts if isinstance(part, Masked)))
         hide_unknown = unknown_hider(characters, knows)
@@ -44,7 +44,7 @@ class Document:
             if isinstance(part, str):
                 parts.append(part)
                 continue
-            for sentence in split_sentences(part, language, longest):
+            for sentence in split_sentences(restyle_quotes(part, pair[1]), pair[0], longest):
                 parts += peel(hide_unknown(sentence))
         return parts
 

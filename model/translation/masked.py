@@ -38,9 +38,13 @@ class Masked:
                 kept.append(piece[1])
         return cls("".join(text), tuple(kept), escape)
 
-    def hide(self, pattern: regex.Pattern[str]) -> "Masked":
+    @property
+    def masks(self) -> list[str]:
+        return _MASK.findall(self.text)
+
+    def hide(self, pattern: regex.Pattern[str], only: Callable[[regex.Match[str]], bool] | None = None) -> "Masked":
         """Mask each match as its group says: word, open, close or loose. A match may swallow older masks."""
-        matches = list(pattern.finditer(self.text))
+        matches = list(filter(only, pattern.finditer(self.text)))
         if not matches:
             return self
         parts = self.cut(offset for match in matches for offset in match.span())

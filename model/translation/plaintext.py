@@ -23,11 +23,14 @@ _LINE = compile_pattern(
     (?P<marker>(?:(?:[\-*+•–—]|\#{1,6}|\d{1,3}[.)]|\(?[a-z]\)|\[[\ xX]\]|\[\^\w+\]:)\h++)*+)
     (?P<body>[^\n\r\v\f\x85\u2028\u2029]*+)(?:\r\n|.|\n|\Z)"""
 )
+_DEFINED = regex.compile(r"(?m)^ {0,3}\[([^\]\n]{1,200})\]: ")
+_BRACKETED = regex.compile(r"(?P<word>\[[^\[\]]{1,200}+\])")
 _COLUMNS = regex.compile(r"(\t\h*+|(?<!\h)\h{3,}+|\h?(?<!\\)\|\h*+)")
 _ENDED = regex.compile(r"""(?r)[\p{Sentence_Terminal}…:][\W_]{0,6}$""")
 _INLINE = compile_pattern(
     r"""(?P<word>``[^\n]{1,500}?``|`[^`]{1,500}`|<(?:[a-z]{2,15}:|[\w.+\-]{1,64}@)[^\s<>]++>
-        | (?<=\s)<\w{1,40}>(?=[\s.,!?]) | &\#?\w{1,30}; | (?<![\w$])\$(?=[^\s\d])[^$\n]{1,200}(?<=\S)\$(?!\w))
+        | \[[^\[\]]{1,200}+\]\[\] | (?<=\s)<\w{1,40}>(?=[\s.,!?]) | &\#?\w{1,30};
+        | (?<![\w$])\$(?=[^\s\d])[^$\n]{1,200}(?<=\S)\$(?!\w))
     | (?P<close></[A-Za-z][^<>]*+> | \](?:\((?:[^()]|\([^()]*+\)){0,2000}+\)|\[[^\[\]]{0,100}\]))
     | (?P<loose>\[\^?\d{1,4}\] | \[\^\w{1,40}\] | <(?:br|img|hr)\b[^<>]*+> | <!--[^<>]*+> | \\[*_`\[\]\#|])
     | (?P<open><[A-Za-z][\w\-]*+(?:\s[^<>]*+)?/?> | !?\[(?=(?:[^\[\]]|\[[^\[\]]{0,200}+\]){0,500}+\][(\[]))
@@ -52,16 +55,20 @@ class _Line(NamedTuple):
 
 def read_text(text: str) -> Iterator[str | Masked]:
     """Paragraphs to translate, and between them the layout to copy."""
+    links = {label.casefold() for label in _DEFINED.findall(text)}
     for index, stretch in enumerate(_VERBATIM.split(text)):
-        if index % 2:
-            yield stretch
-        else:
-            yield from _paragraphs(stretch, may_wrap=True)
+        for part in [stretch] if index % 2 else _paragraphs(stretch, may_wrap=True):
+            yield part if isinstance(part, str) else part.hide(_BRACKETED, lambda found: _is_link(found, links))
 
 
 def read_lines(text: str) -> Iterator[str | Masked]:
     """The same, with each line a paragraph."""
     return _paragraphs(text, may_wrap=False)
+
+
+def _is_link(bracketed: regex.Match[str], links: set[str]) -> bool:
+    """[guide] is a link where the document defines that label, and would stop being one in translation."""
+    return bracketed[0][1:-1].casefold() in links
 
 
 def _paragraphs(text: str, *, may_wrap: bool) -> Iterator[str | Masked]:

@@ -4,6 +4,8 @@ The network reads the sentence without its marks, and with a stand-in for each k
 `Sentence.restore` puts every kept thing back exactly once.
 """
 
+from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from itertools import pairwise
 
@@ -16,25 +18,28 @@ from heedful.model.translation.standins import StandIns
 
 ENDINGS = ".!?…,;:"
 
-_MARK_RUN = regex.compile(rf"(?<!\h)\h*+[{MARKS}][\h{MARKS}]*+")
+_MARK_RUN = regex.compile(rf" ?[{MARKS}][ {MARKS}]*+")
+_SPACES = regex.compile(r"[^\S\n]+")
+_LETTERS = regex.compile(r"\p{L}+")
 _TIDY = str.maketrans({"’": "'", "…": "..."} | dict.fromkeys(INVISIBLE, ""))
 
 
 class Sentence:
-    def __init__(self, masked: Masked) -> None:
+    def __init__(self, masked: Masked, prefers_lowercase: Callable[[str], bool]) -> None:
         self.stand_ins = StandIns(masked.text)
         self._marks: list[Mark] = []
         self._escape = masked.escape
         # Networks know little of capitals, so they read a shouted sentence as an ordinary one.
         self._shouted = masked.text.isupper() and sum(map(str.isalpha, masked.text)) > 4
         text = ""
+        masked = replace(masked, text=_SPACES.sub(" ", masked.text))
         parts = list(masked.cut(offset for run in _MARK_RUN.finditer(masked.text) for offset in run.span()))
         for index, part in enumerate(parts):
             if index % 2:
                 self._marks.append(Mark(len(text), part.text, part.reveal()))
                 text += " " * _divides(parts[index - 1].text[-1:], part.text, parts[index + 1].text[:1])
                 continue
-            words = regex.sub(r"\s+", " ", part.text.translate(_TIDY))
+            words = part.text.translate(_TIDY)
             if self._shouted:
                 words = words.lower() if text else words.capitalize()
             for kept in part.kept:
@@ -42,7 +47,10 @@ class Sentence:
             text += words
         stem = text.rstrip(ENDINGS + " ")
         self._ending = text[len(stem) :].strip().replace("...", "…" if "…" in masked.text else "...")
-        self.text = stem if self._ending in (",", ";", ":") else text  # what the network reads
+        self._capital = text[0].isupper()
+        if self._ending in ("", ",", ";", ":"):
+            text = _as_label(stem, prefers_lowercase)
+        self.text = text  # what the network reads
 
     def restore(self, translation: str, language: str, align: Align) -> str:
         """The translation as it is written out. `align` is called only if something has to be placed."""
@@ -67,11 +75,26 @@ class Sentence:
     def _end(self, translation: str, language: str) -> str:
         """On one line, never empty, and ending as the source does: a heading gains no full stop."""
         target = regex.sub(rf"(?:[^\S\u00a0\u202f]|[{MASKS}])+", " ", translation).strip() or self.text
+        if self._capital:
+            target = target[0].upper() + target[1:]
         foreign_stop = not self._ending and regex.match(r"\p{Sentence_Terminal}", self.text[-1])
         if self._ending in (".", "?", "!") or foreign_stop:
             return target
         space = "\u00a0" if language == "fr" and self._ending.startswith(("?", "!", ";", ":")) else ""
         return (regex.sub(rf"(?r)[\s{ENDINGS}。]+$", "", target, count=1) or target) + space + self._ending
+
+
+def _as_label(text: str, prefers_lowercase: Callable[[str], bool]) -> str:
+    """A heading or label without the capitals that make "Price" or "Open The Door" look like names."""
+    words = _LETTERS.findall(text)
+    if not words or not prefers_lowercase(words[0]):
+        return text
+    title_case = all(word[0].isupper() for word in words if len(word) > 3)
+    return _LETTERS.sub(
+        lambda word: word[0].lower() if word[0].istitle() and prefers_lowercase(word[0]) else word[0],
+        text,
+        count=0 if title_case else 1,
+    )
 
 
 def _divides(before: str, masks: str, after: str) -> bool:

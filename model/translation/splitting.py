@@ -22,9 +22,9 @@ ABBREVIATIONS = frozenset(
 ORDINAL_DOT = frozenset("cs da de et fi hr hu nb no pl sk sl tr".split())  # languages that write "3. Mai"
 
 _END = compile_pattern(
-    rf"""(?<![.!?…])(?P<stop>[.!?…]++)(?:[)\]'’{CLOSE}{LOOSE}])*+(?:\h{CLOSE}++)?+(?=\s)
-    | (?P<stop>[;:])[{CLOSE}]*+(?=\s) | (?P<stop>—++ | (?<!-)--++ | (?<=\s)[–\-](?=\s))
-    | (?P<stop>[\p{{Sentence_Terminal}}--[.!?]]++)[\p{{Pe}}{CLOSE}]*+"""
+    rf"""(?<![.!?…])[.!?…]++(?:[)\]'’{CLOSE}{LOOSE}])*+(?:\h{CLOSE}++)?+(?=\s)
+    | [;:][{CLOSE}]*+(?=\s) | —++ | (?<!-)--++ | (?<=\s)[–\-](?=\s)
+    | [\p{{Sentence_Terminal}}--[.!?]]++[\p{{Pe}}{CLOSE}]*+"""
 )
 _LAST_WORD = regex.compile(r"(?r)[\w.'’]*")
 _NEXT = regex.compile(rf"[^\w{WORD}]{{0,20}}+(.?)")
@@ -72,8 +72,6 @@ def _ends(text: str, language: str) -> Iterator[int]:
             short = word.lower() in ABBREVIATIONS or _DOTTED.fullmatch(word) or (len(word) == 1 and word.islower())
             if word in TITLES or initial or ordinal or (short and not following.isupper()):
                 continue
-        elif end["stop"] in ("...", "…") and following.islower():
-            continue
         yield end.end()
 
 

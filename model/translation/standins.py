@@ -10,7 +10,9 @@ from heedful.model.translation.projection import Span, Weights, words_of
 
 NAMES = ("Tom", "Bob", "Ken", "Jim", "Sam", "Ted", "Dan", "Kim")
 
-_NUMERIC = regex.compile(r"(?i)(?:\W?\d[\W\d]*|%[^%]{0,50}[difu]|\W{1,3}(?:n|num|number|\w{0,20}count|total)\W{0,3})")
+_NUMERIC = regex.compile(
+    r"(?i)(?:\W?\d[\W\d]*|[IVX]+|%[^%]{0,50}[difu]|\W{1,3}(?:n|num|number|\w{0,20}count|total)\W{0,3})"
+)
 _POSITIONAL = regex.compile(r"%(?!\d+\$|\()[^%{]*[a-zX@]|\{(?:[:!][^{}]*)?\}")  # %s and {} are filled in order
 
 

@@ -77,7 +77,7 @@ class Task:
                 self._documents.append(([text], None, detection))
                 continue
             search = Search(by_pair[pair], pair, max(beam_size, alternatives + 1), alternatives + 1, attention)
-            parts = document.split(pair[0], search.translator.longest_sentence, search.translator.knows)
+            parts = document.split(pair, search.translator.longest_sentence, search.translator.knows)
             self._documents.append((parts, search, detection))
             sentences.setdefault(search, {}).update((part, None) for part in parts if isinstance(part, Masked))
         # Each sentence once, and similar lengths together, so that little of a batch is padding.
@@ -108,7 +108,7 @@ def translate_batch(search: Search, batch: Sequence[Masked]) -> list[Translated]
 
 
 def _candidates(search: Search, batch: Iterable[Masked]) -> dict[Masked, tuple[Sentence, list[str]]]:
-    sentences = {masked: Sentence(masked) for masked in batch}
+    sentences = {masked: Sentence(masked, search.translator.prefers_lowercase) for masked in batch}
     found = {}
     # With stand-ins, the whole beam is asked for: a lower translation may keep one that the best has lost.
     for stand_ins, count in ((False, search.wanted), (True, search.beam_size)):

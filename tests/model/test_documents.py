@@ -42,7 +42,7 @@ def babble(seed):
         ["Mr. Smith met Dr. J. K. Jones at 5 p.m. on Jan. 5.", "He was late."],
         ["It costs $3.50, e.g. for tea.", "So do I.", "No. 5 is mine."],
         ["hello there.", "how are you?", "fine"],
-        ["Well... maybe not...", "Go!"],
+        ["Well...", "maybe not...", "Go!"],
         ["M. Dupont est là !", "Voir p. 5, etc.", "C'est tout...", "Merci."],
         ["She lives in the U.S.", "He doesn't."],
     ],
@@ -82,7 +82,7 @@ def test_an_overlong_sentence_is_split_at_a_clause():
         ("Dear Sam,\n\n  Your %s is here 🎁\n", "⟨Dear Sam⟩,\n\n  ⟨Your %s is here⟩ 🎁\n"),
         ("One.\r\n\r\n\tTwo.  Three.\u2028Four", "⟨One⟩.\r\n\r\n\t⟨Two⟩.  ⟨Three⟩.\u2028⟨Four⟩"),
         ("Note: it is 10:30; go.", "⟨Note⟩\u00a0: ⟨it is 10:30⟩\u00a0; ⟨go⟩."),
-        ("Yes—I know -- so… Well… no…", "⟨Yes⟩—⟨I know⟩ -- ⟨so⟩… ⟨Well... no⟩…"),
+        ("Yes—I know -- so… Well… no…", "⟨Yes⟩—⟨I know⟩ -- ⟨so⟩… ⟨Well⟩… ⟨no⟩…"),
         ("milk\neggs\nbread", "⟨milk⟩\n⟨eggs⟩\n⟨bread⟩"),
         ("Hi Sam,\nthanks a lot.", "⟨Hi Sam⟩,\n⟨thanks a lot⟩."),
         ("> I want to\n> go home.", "> ⟨I want to\n> go home⟩."),
@@ -90,9 +90,10 @@ def test_an_overlong_sentence_is_split_at_a_clause():
         ("| Name | Age |\n|:--|--|\n| cat | 3 |", "| ⟨Name⟩ | ⟨Age⟩ |\n|:--|--|\n| ⟨cat⟩ | 3 |"),
         ("Name\tBig city     Age", "⟨Name⟩\t⟨Big city⟩     ⟨Age⟩"),
         ("Run:\n```sh\nsay hello.\n```\nDone.", "⟨Run⟩\u00a0:\n```sh\nsay hello.\n```\n⟨Done⟩."),
-        ("---\ntitle: Hi\n---\nHi\n\n[a]: b.html\n", "---\ntitle: Hi\n---\n⟨Hi⟩\n\n[a]: b.html\n"),
+        ("---\ntitle: Hi\n---\nHi", "---\ntitle: Hi\n---\n⟨Hi⟩"),
+        ("[My Guide]\n\n[Other]\n\n[my guide]: b.html\n", "[My Guide]\n\n⟨[Other]⟩\n\n[my guide]: b.html\n"),
         ('"Who is it? Go away!"', '"⟨Who is it⟩? ⟨Go away⟩!"'),
-        ("« Qui est là ? » Personne.", "« ⟨Qui est là ⟩? » ⟨Personne⟩."),
+        ("« Qui est là ? » Personne.", "«\u00a0⟨Qui est là ⟩?\u00a0» ⟨Personne⟩."),
         (" \n12 + 3 = 15 🎉\nhttps://example.com\n", " \n12 + 3 = 15 🎉\nhttps://example.com\n"),
         ("", ""),
     ],
@@ -116,7 +117,7 @@ KEPT = [
     *"%s %d %1$s %(name)s %.2f %@ {} {0} {name} {{user}} ${HOME} $USER %PATH% :name @sam #news --help".split(),  # noqa: SIM905
     *"https://example.com/a_(b)?c=1&d=2#e www.example.org sam@example.com notes.txt /usr/bin snake_case".split(),  # noqa: SIM905
     *["{n, plural, one {# cat} other {# cats}}", "`ls -l | wc`", "C:\\Users\\Sam", "<name>", "$x^2$", "&nbsp;"],
-    *["🎁", "👩🏽‍🚀", "🇫🇷", "❤️", "1️⃣", "©", "\ufdd0"],
+    *["🎁", "👩🏽‍🚀", "🇫🇷", "❤️", "1️⃣", "©", ":-)", "XIV", "HTTP/1.1", "\ufdd0"],
 ]
 
 
@@ -183,6 +184,19 @@ def test_signs_that_the_network_lacks_still_divide_sentences():
     assert model.read == ["go.", "Ask a man now"]
 
 
+def test_typographic_quotes_follow_the_target_language():
+    assert echo().translate('“Go,” I said, "now."') == '«\u00a0Go,\u00a0» I said, "now."'
+    assert echo(pairs=[("fr", "en")]).translate("Le « mot » ici.", format="html") == "Le “mot” ici."
+
+
+def test_a_label_is_read_in_the_case_that_the_network_knows():
+    model = echo()
+    model.prefers_lowercase = lambda word: word.lower() in ("open", "the", "door", "price")
+    texts = ["Price", "Open The Door", "Open with Price", "Mira Price"]
+    assert model.translate(texts) == ["Price", "Open the door", "Open with Price", "Mira Price"]
+    assert model.read == ["price", "Mira Price", "open the door", "open with Price"]
+
+
 def test_the_network_reads_one_spelling():
     assert read("It’s a cafe\u0301 in\u00a0Lon\u00addon.") == ["It's a café in London."]
 
@@ -203,6 +217,8 @@ def test_headings_gain_no_full_stop_and_keep_their_capitals():
             "Je vois une voiture rouge there.",
             "Je vois une voiture <b>rouge</b>\nthere.",
         ),
+        ("I see a <b>red</b>\u00a0car.", "Je vois une voiture rouge.", "Je vois une voiture <b>rouge</b>."),
+        ("I see a \x1b[31mred\x1b[0m car", "Je vois une voiture rouge", "Je vois une voiture \x1b[31mrouge\x1b[0m"),
         ("<b>Red</b> car", "Voiture rouge", "Voiture <b>rouge</b>"),
         ("I see the <i>water</i>.", "Je vois l'eau.", "Je vois l'<i>eau</i>."),
         ("I <u>see <i>a</i></u> car.", "Je vois une voiture.", "Je <u>vois <i>une</i></u> voiture."),
