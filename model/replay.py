@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import rms_norm
 
-from heedful.kernels.maps.chunked import ChunkedTrace
+from heedful.kernels.maps.op import new_trace
 from heedful.kernels.maps.trace import Trace, Work
 from heedful.model.attention import Pass, rotation
 from heedful.model.cache import Cache
@@ -49,7 +49,7 @@ def trace_layer(model: LanguageModel, layer: int, x: Tensor) -> Work[Trace]:
         normed, step = block.attention_norm(x[:, first:last]), _step(model, cache, first, last)
         q[None, :, first:last], k[None, :, first:last], _ = block.attention._project(normed, step)
         yield
-    return ChunkedTrace(config.operator(layer), q, k, cache.layers[layer].bound)
+    return new_trace(config.operator(layer), q, k, cache.layers[layer].bound)
 
 
 def _step(model: LanguageModel, cache: Cache, first: int, last: int) -> Pass:

@@ -19,9 +19,6 @@ class Grid(NamedTuple):
     def shape(self) -> tuple[int, int]:
         return len(self.queries[:: self.pooling]), len(self.keys[:: self.pooling])
 
-    def row_of(self, query: int) -> int:
-        return (query - self.queries.start) // self.pooling
-
 
 class Cells:
     """Sums up the tiles of some heads' maps."""
@@ -30,39 +27,20 @@ class Cells:
         self.grid = grid
         self._sums = torch.zeros(heads, *grid.shape, device=device)
 
-    def add_tile(self, tile: Tensor, first: int, keys: Tensor | int, heads: slice = slice(None)) -> None:
+    def add(self, tile: Tensor, first: int, keys: Tensor, head: int = 0) -> None:
         """Add the part of tile [heads, queries, keys] that lies in the window.
 
-        Its rows are the queries from `first` on. `keys` holds its columns' rising positions, or the first of a run.
+        Its heads start at `head`, its rows at query `first`, and `keys` holds its columns' rising positions.
         """
-        grid = self.grid
-        start, stop = max(first, grid.queries.start), min(first + tile.shape[1], grid.queries.stop)
-        low, high = self.columns(keys, tile.shape[2])
+        queries, window, pooling = self.grid
+        start, stop = max(first, queries.start), min(first + tile.shape[1], queries.stop)
+        low, high = torch.searchsorted(keys, keys.new_tensor([window.start, window.stop])).tolist()
         if start >= stop or low >= high:
             return
-        tile = tile[:, start - first : stop - first, low:high]
-        if grid.pooling > 1:
-            rows = (torch.arange(start, stop, device=tile.device) - grid.queries.start) // grid.pooling
-            tile = (rows.unique_consecutive()[:, None] == rows).to(tile.dtype) @ tile
-        self.add_rows(tile, grid.row_of(start), keys + low if isinstance(keys, int) else keys[low:high], heads)
-
-    def columns(self, keys: Tensor | int, count: int) -> list[int]:
-        """Which of `count` keys lie in the window, as [low, high]."""
-        edges = self.grid.keys.start, self.grid.keys.stop
-        if isinstance(keys, int):
-            return [min(max(edge - keys, 0), count) for edge in edges]
-        return torch.searchsorted(keys, keys.new_tensor(edges)).tolist()
-
-    def add_rows(self, sums: Tensor, row: int, keys: Tensor | int, heads: slice = slice(None)) -> None:
-        """Add sums [heads, rows of cells, keys], which are pooled over queries and hold only the window's keys."""
-        start, count = self.grid.keys.start, sums.shape[2]
-        step = min(self.grid.pooling, len(self.grid.keys))
-        low, high = (keys, keys + count - 1) if isinstance(keys, int) else keys[[0, -1]].tolist()
-        left, right = (low - start) // step, (high - start) // step + 1
-        corner = start + left * step
-        spread = sums.new_zeros(*sums.shape[:2], (right - left) * step)
-        spread[..., slice(low - corner, high + 1 - corner) if high - low < count else keys - corner] = sums
-        self._sums[heads, row : row + sums.shape[1], left:right] += spread.unflatten(2, (-1, step)).sum(3)
+        tile = self._sum_rows(tile[:, start - first : stop - first, low:high], start - queries.start)
+        tile, left = self._sum_columns(tile, keys[low:high] - window.start)
+        (heads, rows, columns), top = tile.shape, (start - queries.start) // pooling
+        self._sums[head : head + heads, top : top + rows, left : left + columns] += tile
 
     def finish(self, view: View) -> Tensor:
         """[heads, rows, columns]. Weights are means over queries, so rows keep their sum. History is a plain mean."""
@@ -70,6 +48,24 @@ class Cells:
         if view == "history":
             self._sums /= self._sizes(self.grid.keys)
         return self._sums
+
+    def _sum_rows(self, tile: Tensor, offset: int) -> Tensor:
+        pooling, count = self.grid.pooling, tile.shape[1]
+        if pooling == 1:
+            return tile
+        cell = (torch.arange(count, device=tile.device) + offset % pooling) // pooling
+        cells = torch.arange((offset % pooling + count - 1) // pooling + 1, device=tile.device)
+        return torch.bmm((cells[:, None] == cell).to(tile.dtype).expand(len(tile), -1, -1), tile)
+
+    def _sum_columns(self, tile: Tensor, offsets: Tensor) -> tuple[Tensor, int]:
+        """The sums, and the column of the first. Spreading the keys out makes each cell's sum a plain reduction."""
+        step = min(self.grid.pooling, len(self.grid.keys))
+        low, high = offsets[[0, -1]].tolist()
+        left, right = low // step, high // step + 1
+        spread = tile.new_zeros(*tile.shape[:2], (right - left) * step)
+        gapless = high - low < len(offsets)
+        spread[..., slice(low - left * step, high + 1 - left * step) if gapless else offsets - left * step] = tile
+        return spread.unflatten(2, (-1, step)).sum(3), left
 
     def _sizes(self, axis: range) -> Tensor:
         return torch.arange(len(axis), 0, -self.grid.pooling, device=self._sums.device).clamp(max=self.grid.pooling)

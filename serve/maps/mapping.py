@@ -1,10 +1,12 @@
 """From a model, its input and the options to a map. The route, the command and the Python call all come here."""
 
 from collections.abc import Sequence
+from typing import get_args
 
 import numpy as np
 from numpy.typing import NDArray
 
+from heedful.kernels.maps.grid import View
 from heedful.kernels.maps.trace import Work
 from heedful.model.bags import BagClassifier
 from heedful.model.base import Model
@@ -36,6 +38,12 @@ def map_of(source: Engine | Model, given: Given, options: MapOptions, store: Sto
     else:
         raise InputError(f"a {model.kind} needs {'images' if isinstance(model, BagClassifier) else 'a text'}")
     return (yield from draw(subject, options))
+
+
+def warm_up(engine: Engine) -> Work[None]:
+    """Draw each view of a tiny text, so that no request waits for a kernel to compile."""
+    for view in get_args(View):
+        yield from map_of(engine, [engine.model.tokenizer.bos] * 2, MapOptions(view=view), Store(0))
 
 
 def _check_fit(model: Model, options: MapOptions) -> None:

@@ -48,6 +48,10 @@ class AttentionMap:
     def encode(self, format: Format) -> Work[bytes]:
         if format == "json":
             return (yield from self._json())
+        if format == "png":
+            from heedful.serve.maps.picture import paint  # matplotlib is slow to import
+
+            return (yield from paint(self))
         file = io.BytesIO()
         np.save(file, self.values)
         return file.getvalue()

@@ -47,7 +47,7 @@ class Blocks(Subject):
     def pooled(self, layer: int, view: View, heads: list[int], grid: Grid) -> Work[Tensor]:
         cells, query, key = Cells(grid, len(heads), torch.device("cpu")), 0, 0
         for block in self._blocks:
-            cells.add_tile(block[layer, heads], query, key)
+            cells.add(block[layer, heads], query, key + torch.arange(block.shape[3]))
             query, key = query + block.shape[2], key + block.shape[3]
             yield
         return cells.finish(view)

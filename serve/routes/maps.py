@@ -1,9 +1,10 @@
 """POST /attention-map."""
 
-from collections.abc import Mapping
+import contextlib
+from collections.abc import AsyncIterator, Mapping
 from typing import Self
 
-from fastapi import APIRouter, Request, Response
+from fastapi import APIRouter, FastAPI, Request, Response
 from pydantic import Field, model_validator
 
 from heedful.kernels.maps.trace import Work
@@ -12,7 +13,7 @@ from heedful.model.base import Model
 from heedful.model.lm import LanguageModel
 from heedful.model.translation.base import Translator
 from heedful.serve.engine.engine import Engine
-from heedful.serve.maps.mapping import Given, map_of
+from heedful.serve.maps.mapping import Given, map_of, warm_up
 from heedful.serve.maps.options import Format, Index, MapOptions
 from heedful.serve.maps.pacer import Pacer
 from heedful.serve.maps.store import BUDGETS, Store
@@ -48,10 +49,18 @@ class MapRequest(MapOptions):
 
 
 def router(models: Mapping[str, Model]) -> APIRouter:
-    routes = APIRouter(route_class=TgiRoute)
     engines: dict[str, Engine] = {}
     pacer = Pacer(lambda: any(engine.busy for engine in engines.values()))
     store = Store(max((BUDGETS[model.device.type] for model in models.values()), default=0))
+
+    @contextlib.asynccontextmanager
+    async def lifespan(app: FastAPI) -> AsyncIterator[None]:
+        for engine in app.state.engines.values():
+            if engine.model.device.type == "cuda":
+                await pacer.run(warm_up(engine), engine.model.device)
+        yield
+
+    routes = APIRouter(route_class=TgiRoute, lifespan=lifespan)
 
     def answer(source: Engine | Model, given: Given, body: MapRequest) -> Work[bytes]:
         found = yield from map_of(source, given, body, store)

@@ -1,0 +1,50 @@
+"""Maps over HTTP, timed by the client up to the answer's last byte, each beside the prefill of the same input."""
+
+import time
+from typing import Any
+
+import httpx
+
+from heedful.bench.serve import passage
+from heedful.model.errors import InputError
+
+
+def report(client: httpx.Client, text: str, length: int) -> None:
+    """For each language model, a row for every layer. Each has a passage of its own, so its first map is cold."""
+    info = client.get("/info").json()
+    print(f"{info['device']}, {info['dtype']}, {info['kernels']} kernels; {length} tokens; all heads, as JSON; ms")
+    for name in (model["name"] for model in info["models"] if model["kind"] == "language model"):
+        layers = client.post("/attention-map", json={"model": name, "text": "Once", "max_size": 1}).json()["layers"]
+        warm = passage(client, name, [text], length, len(layers))  # the first long input pays for its memory
+        _prefill(client, name, warm)
+        _timed(client, "/attention-map", model=name, text=warm, layers=[0])
+        print(f"\n{name}\nlayer  prefill  first map  ratio" + "".join(f"  {zoom:>7}" for zoom in _zooms(length)))
+        for layer in layers:
+            prompt = passage(client, name, [text], length, layer)
+            asked = {"model": name, "text": prompt, "layers": [layer]}
+            prefill, first = _prefill(client, name, prompt), _timed(client, "/attention-map", **asked)
+            zooms = [_timed(client, "/attention-map", **asked, **zoom) for zoom in _zooms(length).values()]
+            row = f"{layer:5}  {prefill:7.0f}  {first:9.0f}  {first / prefill:5.2f}"
+            print(row + "".join(f"  {zoom:7.0f}" for zoom in zooms), flush=True)
+
+
+def _zooms(length: int) -> dict[str, dict[str, Any]]:
+    """Windows at the end of the text, where rows are longest, and the other views of all of it."""
+    end = length - 16  # a passage may come out a few tokens short
+    windows = {"whole": 0, "half": end // 2, "eighth": end - end // 8, "tokens": max(end - 512, 0)}
+    zooms: dict[str, dict[str, Any]] = {
+        name: {"queries": [start, end], "keys": [start, end]} for name, start in windows.items()
+    }
+    return zooms | {"plain": {"view": "plain"}, "history": {"view": "history"}}
+
+
+def _prefill(client: httpx.Client, model: str, prompt: str) -> float:
+    return _timed(client, "/generate", model=model, inputs=prompt, parameters={"max_new_tokens": 1})
+
+
+def _timed(client: httpx.Client, route: str, **body: Any) -> float:
+    start = time.perf_counter()
+    answer = client.post(route, json=body)
+    if answer.is_error:
+        raise InputError(f"{route}: {answer.json()['error']}")
+    return (time.perf_counter() - start) * 1000
