@@ -51,7 +51,7 @@ function create(models) {
         if (!bag.length) return (show(bag), "The bag is empty. Draw a digit, or drop some images.");
         const result = await post("classify-bag", { model: model.value, images: bag.map(({ url }) => url) }, signal);
         show(bag, result);
-        return `The largest of ${count(bag.length, "digit")} is ${result.label}.`;
+        return `The model says ${result.label}, from ${count(bag.length, "image")}. Under each is its weight. Drop images here to add them.`;
       } catch (error) {
         if (!signal.aborted) show(bag);
         throw new Error(error.message.replace(/^images\.(\d+)/, (_, index) => bag[index].name));
@@ -78,6 +78,7 @@ function create(models) {
   const tools = h(
     "div",
     { class: "card sketch" },
+    h("h3", {}, "Draw a digit"),
     pad.element,
     h(
       "div",
@@ -85,7 +86,7 @@ function create(models) {
       button("Add to the bag", addDrawing, { class: "primary" }),
       button("Erase", () => pad.take()),
     ),
-    h("p", { class: "hint" }, "Draw a digit, or have one written:"),
+    h("p", { class: "hint" }, "Or have one written for you:"),
     h(
       "div",
       { class: "keypad" },
@@ -96,6 +97,7 @@ function create(models) {
     "div",
     { class: "card contents" },
     shelf,
+    status.element,
     verdict,
     h(
       "div",
@@ -113,13 +115,13 @@ function create(models) {
   onKeys(tools, Object.fromEntries(DIGITS.map((digit) => [digit, () => addDigits([digit])])));
   onDrop(workbench, addFiles);
   addDigits(BAG);
-  return [workbench, status.element];
+  return workbench;
 }
 
 function describe(result) {
   const column = (digit) => {
     const share = result?.probabilities[digit] ?? 0;
-    const figure = h("small", {}, share >= 0.005 && percent(share));
+    const figure = h("small", {}, share >= 0.01 && percent(share));
     return h("li", { "--share": share, class: digit === result?.label && "likeliest" }, figure, h("i"), digit);
   };
   return [

@@ -15,4 +15,4 @@ export const SENTENCES = {
   fr: "Ma sœur a acheté une petite voiture rouge hier. Je ne sais pas pourquoi elle ne la conduit jamais.",
 };
 
-export const BAG = [3, 1, 4, 7, 2, 0, 5];
+export const BAG = [3, 1, 4, 0, 2, 5, 1, 7, 3, 2];

@@ -16,7 +16,7 @@ const FAR = 10; // tokens
 
 export const generate = {
   title: "Watch it write",
-  summary: "Point at a new token to see what the model attended to when it chose it.",
+  summary: "Point at a new token to see what the model attended to when it chose it. Click to pin it.",
   kinds: ["language model"],
   shipped: "selective",
   create,
@@ -28,18 +28,27 @@ function create(models) {
   const model = select(modelOptions(models), () => start());
   const length = h("input", { type: "number", min: 1, max: 2048, value: 120, required: true });
   const temperature = h("input", { type: "number", min: 0, max: 2, step: "any", value: 0.7, required: true });
-  const stop = button("Stop", () => status.cancel("Stopped."), { class: "while-busy" });
+  const stop = button("Stop", halt, { class: "while-busy" });
   const transcript = new Transcript(inspect);
   const memory = new Memory((fading) => transcript.fade(fading));
   const attended = h("div", { class: "attended", "aria-live": "off" });
+
+  let writing = false;
 
   function inspect(position) {
     attended.replaceChildren(...describe(transcript, position));
     memory.moveTo(position - 1); // the query that chose the token is the one before it
   }
 
+  /** What has been written so far can be explored like a finished text. */
+  function halt() {
+    if (writing && transcript.written) status.run("Stopped.", (signal) => finish("Stopped.", signal));
+    else status.cancel("Stopped.");
+  }
+
   function start(seed) {
     if (!form.reportValidity()) return;
+    writing = false;
     const served = models[model.selectedIndex];
     const prompt = { model: served.name, inputs: editor.text };
     const sampling = { temperature: temperature.valueAsNumber, do_sample: true, top_p: 0.95, seed };
@@ -52,24 +61,27 @@ function create(models) {
       memory.reset(served);
       attended.replaceChildren(...describe());
       transcript.reset(tokens);
-      const summary = await write({ ...prompt, parameters }, signal);
-      if (!transcript.touched) transcript.select(farSighted(transcript));
-      status.say(`${summary} Finding what it forgot…`);
-      await memory.load(transcript.ids, signal);
-      return summary;
+      writing = true;
+      return finish(await write({ ...prompt, parameters }, signal), signal);
     });
   }
 
+  async function finish(summary, signal) {
+    writing = false;
+    if (!transcript.touched) transcript.select(farSighted(transcript));
+    status.say(`${summary} Finding what it forgot…`);
+    await memory.load(transcript.ids, signal);
+    return summary;
+  }
+
   async function write(body, signal) {
-    let began;
-    let written = 0;
+    const began = performance.now();
     for await (const { token } of stream("generate_stream", body, signal)) {
-      if (!written++) status.say("Writing…");
-      began ??= performance.now();
+      if (!transcript.written) status.say("Writing…");
       transcript.add(token);
     }
-    const rate = written > 16 ? `, ${whole((1000 * (written - 1)) / (performance.now() - began))} a second` : "";
-    return `Read ${count(transcript.promptLength, "token")} and wrote ${whole(written)}${rate}.`;
+    const seconds = ((performance.now() - began) / 1000).toFixed(1);
+    return `Read ${count(transcript.promptLength, "token")} and wrote ${whole(transcript.written)} in ${seconds} s.`;
   }
 
   const form = h(

@@ -30,21 +30,17 @@ export class Panel {
     const downloads = Object.entries(FORMATS).map(([format, words]) =>
       button(words, () => this.#download(format), { "aria-label": `Download ${words}` }),
     );
+    const zoom = h("div", { class: "actions" }, steer(this.#heatmap, camera));
     this.element = h(
       "div",
       { class: "card panel" },
-      h("div", { class: "heading" }, this.#title, this.#reading.element),
+      h("div", { class: "heading" }, h("div", {}, this.#title, this.#reading.element), zoom),
       this.#overview.element,
-      h(
-        "div",
-        { class: "detail" },
-        this.#heatmap.element,
-        h("div", { class: "caption" }, this.#zooming.element, this.#heatmap.legend),
-      ),
+      this.#heatmap.element,
       h(
         "div",
         { class: "toolbar" },
-        h("div", { class: "zoom" }, steer(this.#heatmap, camera)),
+        [this.#heatmap.legend, this.#zooming.element],
         h("div", { class: "actions" }, this.#saving.element, h("span", { class: "hint" }, "Download"), downloads),
       ),
     );

@@ -16,6 +16,7 @@ export class Transcript {
   #spans = new Map();
   #first = 0; // the earliest position laid out
   #selected;
+  #pinned; // selected again when the pointer leaves the text
   #lit = [];
   #onselect;
 
@@ -31,9 +32,10 @@ export class Transcript {
 
   constructor(onselect) {
     this.#onselect = onselect;
-    this.#text.addEventListener("pointerover", ({ target }) => {
-      if (target.matches(".new")) this.#choose(Number(target.dataset.position));
-    });
+    const positionOf = ({ target }) => target.matches(".new") && Number(target.dataset.position);
+    this.#text.addEventListener("pointerover", (event) => this.#choose(positionOf(event)));
+    this.#text.addEventListener("click", (event) => (this.#pinned = positionOf(event)));
+    this.#text.addEventListener("mouseleave", () => this.#choose(this.#pinned));
     onSteps(this.element, (by) => this.#step(by));
     new ResizeObserver(() => this.#drawThreads()).observe(this.#text);
   }
@@ -43,7 +45,7 @@ export class Transcript {
     this.ids = prompt.map((token) => token.id);
     this.promptLength = this.#first = prompt.length;
     this.touched = false;
-    this.#selected = undefined;
+    this.#selected = this.#pinned = undefined;
     this.#attention.clear();
     this.#spans.clear();
     this.#text.replaceChildren();
@@ -58,6 +60,10 @@ export class Transcript {
     this.#attention.set(position, attention);
     this.#text.append(this.#span(position));
     this.#follow();
+  }
+
+  get written() {
+    return this.#attention.size;
   }
 
   /** What the new token at `position` attended to, the heaviest first. */
@@ -84,14 +90,15 @@ export class Transcript {
   }
 
   #choose(position) {
+    if (!position) return;
     this.touched = true;
     this.select(position);
   }
 
   #step(by) {
-    if (!this.#attention.size) return;
+    if (!this.written) return;
     const position = clamp((this.#selected ?? this.promptLength - 1) + by, this.promptLength, this.texts.length - 1);
-    this.#choose(position);
+    this.#choose((this.#pinned = position));
     this.#spans.get(position).scrollIntoView({ block: "nearest" });
     const say = (source) =>
       `${source.position ? label(this.texts[source.position]) : "start"} ${percent(source.weight)}`;
