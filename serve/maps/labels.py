@@ -19,5 +19,5 @@ def label(token: str) -> str:
 def _shown(character: str) -> str:
     if character in SIGNS:
         return SIGNS[character]
-    drawn = character.isprintable() and get_font(findfont(FontProperties([FONT]))).get_char_index(ord(character))
+    drawn = character.isprintable() and get_font(findfont(FontProperties(family=FONT))).get_char_index(ord(character))
     return character if drawn else f"U+{ord(character):04X}"

@@ -1,9 +1,10 @@
 """A language model's subject: a text, replayed as far as the layers that are asked for."""
 
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from concurrent.futures import wait
 from dataclasses import dataclass
+from typing import cast
 
 from torch import Tensor
 
@@ -14,7 +15,7 @@ from heedful.model.errors import InputError
 from heedful.serve.engine.engine import Engine
 from heedful.serve.engine.options import Options
 from heedful.serve.maps.options import MapOptions
-from heedful.serve.maps.store import Store, digest
+from heedful.serve.maps.store import Store, W, digest
 from heedful.serve.maps.subjects import Subject
 
 
@@ -36,6 +37,7 @@ class Passage(Subject):
         self.kind, self.layers, self.heads = self._model.kind, self._model.config.layers, self._model.config.heads
         self.query_tokens = self.key_tokens = tokens.labels
         self.facts = {"prompt_length": tokens.prompt_length, "generated_text": tokens.generated_text}
+        self._latest: dict[str, tuple[int, object]] = {}
 
     def pooled(self, layer: int, view: View, heads: list[int], grid: Grid) -> Work[Tensor]:
         trace = yield from self._trace(layer)
@@ -49,7 +51,7 @@ class Passage(Subject):
         def make() -> Work[Trace]:
             return (yield from replay.trace_layer(self._model, layer, (yield from self._input(layer))))
 
-        return self._store.fetch((self._key, "trace", layer), make)
+        return self._fetch("trace", layer, make)
 
     def _input(self, layer: int) -> Work[Tensor]:
         def make() -> Work[Tensor]:
@@ -57,7 +59,13 @@ class Passage(Subject):
                 return replay.embed(self._model, self._ids)
             return (yield from replay.run_layer(self._model, layer - 1, (yield from self._input(layer - 1))))
 
-        return self._store.fetch((self._key, "input", layer), make)
+        return self._fetch("input", layer, make)
+
+    def _fetch(self, what: str, layer: int, make: Callable[[], Work[W]]) -> Work[W]:
+        """The latest of each is held here too, so that going up the layers needs no room in the store."""
+        if what not in self._latest or self._latest[what][0] != layer:
+            self._latest[what] = layer, (yield from self._store.fetch((self._key, what, layer), make))
+        return cast(W, self._latest[what][1])
 
 
 def read_passage(engine: Engine, prompt: str | Sequence[int], options: MapOptions, store: Store) -> Work[Passage]:

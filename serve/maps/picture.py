@@ -33,6 +33,7 @@ DPI = 200
 TEXT: dict[str, Any] = {"family": FONT, "parse_math": False, "usetex": False}  # so that $x$ stays text
 TITLE, GAP, BAR = 0.32, 0.16, 1.15  # inches above a panel, between two, and for the colour bar
 SMALLEST, LARGEST = 0.095, 0.3  # inches for a cell with a label
+FUTURE = 226, 226, 226, 255
 LONG = 100  # keys, beyond which weights are so small that a linear scale would look blank
 AXES = {LanguageModel.kind: ("query", "key"), Translator.kind: ("target", "source"), BagClassifier.kind: ("", "image")}
 SCALES = {"weights": "attention weight", "plain": "weight without the history", "history": "history F"}
@@ -50,7 +51,7 @@ class Side(NamedTuple):
     @property
     def margin(self) -> float:
         """Inches for the tick labels and the name."""
-        font, texts = FontProperties([FONT], size=self.points), self.labels or [f"{self.window[1]:,}"]
+        font, texts = FontProperties(family=FONT, size=self.points), self.labels or [f"{self.window[1]:,}"]
         widths = (text_to_path.get_text_width_height_descent(text, font, ismath=False)[0] for text in set(texts))
         return float(max(widths)) / 72 + 0.45
 
@@ -82,7 +83,7 @@ def paint(found: "AttentionMap") -> Work[bytes]:
         _ticks(axes.xaxis, columns, shown=place + across >= count)
         axes.draw(canvas.get_renderer())
         yield
-    bar = add_axes(width - BAR + 0.04, 0, 0.14, min(tall, 5))
+    bar = add_axes(width - BAR + 0.04, 0, 0.14, min(tall, 7))
     pooled = f"\n{found.pooling:,} × {found.pooling:,} tokens a cell" * (found.pooling > 1)
     figure.colorbar(colours, bar).set_label(SCALES[found.view] + pooled, size=9, **TEXT)
     bar.tick_params(labelsize=8)
@@ -124,17 +125,17 @@ def _colours(found: "AttentionMap") -> ScalarMappable:
         even = min(found.pooling / found.key_length, high or 1)
         norm, name = LogNorm(even / 100, high or 1, clip=True), "magma"
     else:
-        norm, name = Normalize(0, high or 1), "magma"
-    return ScalarMappable(norm, colormaps[name].with_extremes(bad="white"))
+        norm, name = Normalize(0, high or 1), "Blues"
+    return ScalarMappable(norm, colormaps[name])
 
 
 def _panel(axes: Axes, found: "AttentionMap", values: np.ndarray[Any, Any], colours: ScalarMappable) -> None:
-    """Axes count tokens. Cells that lie wholly in the future stay white."""
+    """Axes count tokens. Cells that lie wholly in the future are grey."""
     (top, bottom), (left, right), pooling = found.queries, found.keys, found.pooling
     pixels = colours.to_rgba(np.maximum(values, colours.norm.vmin or 0), bytes=True)
     if found.kind == LanguageModel.kind:
         last_query = np.minimum(np.arange(top, bottom, pooling) + pooling, bottom) - 1
-        pixels[np.arange(left, right, pooling) > last_query[:, None]] = 255
+        pixels[np.arange(left, right, pooling) > last_query[:, None]] = FUTURE
     extent = left - 0.5, left + values.shape[1] * pooling - 0.5, top + len(values) * pooling - 0.5, top - 0.5
     crowded = len(values) > axes.bbox.height or values.shape[1] > axes.bbox.width
     axes.imshow(pixels, aspect="auto", extent=extent, origin="upper", interpolation="hanning" if crowded else "nearest")
