@@ -23,6 +23,10 @@ class _Job(Generic[Key, Item, Result]):
     results: list[Result] = field(default_factory=list)
     future: Future[list[Result]] = field(default_factory=Future)
 
+    @property
+    def left(self) -> int:
+        return len(self.items) - len(self.results)
+
 
 class Batcher(Generic[Key, Item, Result]):
     """Runs `work(key, items)` on items that share a key, such as a model and its options.
@@ -92,15 +96,16 @@ class Batcher(Generic[Key, Item, Result]):
 
     def _take(self) -> dict[_Job[Key, Item, Result], int]:
         """How many items each job puts into the next batch: equal shares, and the rest to those with more."""
-        key = self._jobs[0].key
-        jobs = dict.fromkeys([job for job in self._jobs if job.key == key][: self._size])
-        self._jobs = deque(job for job in self._jobs if job not in jobs)
-        left = {job: len(job.items) - len(job.results) for job in jobs if not job.future.done()}
+        first = self._jobs[0]
+        jobs = [job for job in self._jobs if job.key == first.key][: self._size]
         shares, room = {}, self._size
-        for served, job in enumerate(sorted(left, key=left.__getitem__)):
-            shares[job] = min(left[job], room // (len(left) - served))
+        for served, job in enumerate(sorted(jobs, key=lambda job: job.left)):
+            shares[job] = min(job.left, room // (len(jobs) - served))
             room -= shares[job]
-        return shares
+        if shares[first] == first.left:  # about to be answered, so not slowed down by a document, whose turn is next
+            shares = {job: n for job, n in shares.items() if n == job.left}
+        self._jobs = deque(job for job in self._jobs if job not in shares)
+        return {job: n for job, n in shares.items() if not job.future.done()}
 
     def _run(self, shares: dict[_Job[Key, Item, Result], int]) -> None:
         if not shares:
@@ -118,6 +123,6 @@ class Batcher(Generic[Key, Item, Result]):
             return
         for job, n in shares.items():
             job.results.extend(next(results) for _ in range(n))
-            if len(job.results) == len(job.items):
+            if not job.left:
                 with contextlib.suppress(InvalidStateError):
                     job.future.set_result(job.results)

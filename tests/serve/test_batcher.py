@@ -67,6 +67,15 @@ def test_waiting_requests_share_a_batch_and_a_short_one_overtakes_a_long_one():
     assert batches[2] == [9]
 
 
+def test_short_requests_run_without_the_long_one_which_then_has_its_turn():
+    async def scenario(submit, work, first):
+        tasks = [await submit(1, [7]), await submit(1, [8]), await submit(1, [9] * 5)]
+        work.go.set()
+        await asyncio.gather(first, *tasks)
+
+    assert play(scenario)[1:3] == [[7, 8], [0, 0, 9, 9]]
+
+
 @pytest.mark.parametrize(("item", "error"), [(None, TypeError), ("drop", ValueError)])
 def test_a_failure_reaches_only_its_own_request(item, error):
     async def scenario(submit, work, first):

@@ -1,5 +1,6 @@
 import contextlib
 import json
+import re
 import socket
 import threading
 import time
@@ -11,6 +12,7 @@ import pytest
 from fastapi import FastAPI
 from libretranslatepy import LibreTranslateAPI
 
+from heedful import loading
 from heedful.serve.routes import libretranslate
 from tests.live import serving, wait_until
 from tests.scripted_translator import Scripted, bracket
@@ -200,3 +202,15 @@ def test_hanging_up_stops_the_work():
             wait_until(lambda: model.batches)
         wait_until(lambda: translate(client, q="Go.") and model.batches[-1] == ["Go."])
     assert len(model.read) < 5000
+
+
+def test_the_shipped_translators():
+    with connected(**{name: loading.load(name) for name in loading.shipped("translator")}) as client:
+        api = LibreTranslateAPI(str(client.base_url))
+        letter = api.translate("Dear Sam,\n\n  Your %s is here 🎁\n", "en", "fr")
+        assert re.fullmatch(r"\w+,? Sam,\n\n  (Ton|Ta|Votre) %s est (ici|là) 🎁\n", letter)
+        assert api.translate("« Où est la gare ? »", "auto", "en").startswith("“Where")
+        page = translate(client, q="<p>I bought a <b>red</b>\ncar.</p>", format="html")["translatedText"]
+        assert page.split() == ["<p>J'ai", "acheté", "une", "voiture", "<b>rouge</b>.</p>"]
+        texts = ["Come in.", " and ".join(["the old man walked to the river"] * 8) + "."]
+        assert translate(client, q=texts)["translatedText"] == [api.translate(text, "en", "fr") for text in texts]
