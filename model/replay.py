@@ -5,6 +5,7 @@ from there later, and holds one layer's cache at most.
 """
 
 from collections.abc import Sequence
+from typing import cast
 
 import torch
 from torch import Tensor
@@ -14,7 +15,7 @@ from heedful.kernels.maps.op import new_trace
 from heedful.kernels.maps.trace import Trace, Work
 from heedful.model.attention import Pass, rotation
 from heedful.model.cache import Cache
-from heedful.model.lm import LanguageModel
+from heedful.model.lm import Block, LanguageModel
 
 PIECES = {"cpu": (64, 1024, 2**21), "cuda": (1024, 32768, 2**31)}  # fewest and most tokens, and tokens × cached keys
 
@@ -42,7 +43,7 @@ def run_layer(model: LanguageModel, layer: int, x: Tensor) -> Work[Tensor]:
 def trace_layer(model: LanguageModel, layer: int, x: Tensor) -> Work[Trace]:
     """The q and k that this layer makes of its input."""
     config, length, size = model.config, x.shape[1], PIECES[x.device.type][1]
-    block, cache = model.blocks[layer], model.new_cache(length)
+    block, cache = cast(Block, model.blocks[layer]), model.new_cache(length)
     q, k = (x.new_empty(heads, length, config.head_dim) for heads in (config.heads, config.key_heads))
     for first in range(0, length, size):
         last = min(first + size, length)

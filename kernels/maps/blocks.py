@@ -37,7 +37,7 @@ def selective(
     """
     key, first = _block(Keys, past, BM, BN)
     zero, keys, heads = tl.program_id(1) * 0, past + queries, tl.program_id(1) * PACK
-    ks = ()
+    ks = ()  # type: tuple[tl.tensor, ...]
     for h in tl.static_range(PACK):
         ks += (load_rows(head_of(K, zero, heads + h), key, keys, D),)
     if Voter is not None:

@@ -9,7 +9,7 @@ from heedful.model.translation.base import Alignment, Translator
 from heedful.model.translation.document import Document, assemble
 from heedful.model.translation.languages import Pair, choose_pair
 from heedful.model.translation.masked import Masked
-from heedful.model.translation.task import BEAM_SIZE, Search, translate_batch
+from heedful.model.translation.task import BEAM_SIZE, Search, Translated, translate_batch
 from heedful.serve.errors import naming
 from heedful.serve.maps.options import MapOptions
 from heedful.serve.maps.store import Store, digest
@@ -43,11 +43,12 @@ def _align(model: Translator, text: str, target: str | None, pair: Pair) -> Work
 def _translate(model: Translator, text: str, pair: Pair) -> Work[tuple[list[Alignment], str]]:
     """What the network read and wrote for each sentence, and the whole translation, both as /translate has them."""
     with naming("text"):
-        parts = Document(text).split(pair[0], model.longest_sentence, model.knows)
+        parts = Document(text).split(pair, model.longest_sentence, model.knows)
     sentences = [part for part in parts if isinstance(part, Masked)]
     if not sentences:
         raise InputError("text: it holds no words that this model can translate")
-    witness, distinct, done = _Witness(model), list(dict.fromkeys(sentences)), {}
+    witness, distinct = _Witness(model), list(dict.fromkeys(sentences))
+    done: dict[Masked, Translated] = {}
     search = Search(witness, pair, BEAM_SIZE, wanted=1, attention=1)
     for first in range(0, len(distinct), BATCH):
         batch = distinct[first : first + BATCH]
@@ -97,5 +98,5 @@ def _sentences(field: str, text: str, language: str) -> list[str]:
     with naming(field):
         if not text.strip():
             raise InputError("it is empty")
-        parts = Document(text).split(language, MAX_CHARACTERS, lambda character: True)
+        parts = Document(text).split((language, language), MAX_CHARACTERS, lambda character: True)
     return [part.reveal() for part in parts if isinstance(part, Masked)]
