@@ -46,7 +46,7 @@ def round_up(n: int, step: int = PAD) -> int:
 
 def widened(x: Tensor) -> Tensor:
     """x with a head size that is a power of two and at least 16. The zeros change no dot product."""
-    extra = max(16, triton.next_power_of_2(x.shape[3])) - x.shape[3]
+    extra = max(16, 1 << (x.shape[3] - 1).bit_length()) - x.shape[3]
     return torch.nn.functional.pad(x, (0, extra)) if extra else x
 
 

@@ -12,9 +12,9 @@ from heedful.kernels.tiles import Tiling, aligned, round_up, row_dots, strided, 
 
 # By the bytes in a row of q. The forward and backward passes must agree on their rows.
 TILINGS = {
-    "normalise": {128: Tiling(128, 128, 8, 3), 256: Tiling(64, 64, 4, 2), 512: Tiling(32, 32, 4, 1)},
-    "forward": {128: Tiling(64, 128, 4, 2), 256: Tiling(32, 64, 4, 2), 512: Tiling(16, 32, 4, 1)},
-    "backward": {128: Tiling(64, 128, 8, 2), 256: Tiling(32, 64, 4, 2), 512: Tiling(16, 32, 4, 1)},
+    "normalise": {128: Tiling(64, 64, 4, 3), 256: Tiling(64, 64, 4, 2), 512: Tiling(32, 32, 4, 1)},
+    "forward": {128: Tiling(64, 128, 4, 3), 256: Tiling(32, 64, 4, 2), 512: Tiling(16, 32, 4, 1)},
+    "backward": {128: Tiling(64, 64, 4, 2), 256: Tiling(32, 64, 4, 2), 512: Tiling(16, 32, 4, 1)},
     "pull": {128: Tiling(64, 128, 8, 3), 256: Tiling(64, 64, 4, 2), 512: Tiling(32, 32, 4, 1)},
 }
 

@@ -5,8 +5,6 @@ a block of keys and walks the queries. Its tiles are keys by queries. Only tiles
 Rows past the last query have a normaliser of +inf, and so demand nothing.
 """
 
-import os
-
 import triton
 import triton.language as tl
 
@@ -27,7 +25,6 @@ from heedful.kernels.tiles import (
 
 EPS = tl.constexpr(reference.EPS)
 BOOST = tl.constexpr(2.0**14)  # shares lie in (0, 1]; this lifts the small ones into float16's normal range
-PLAIN = tl.constexpr(os.environ.get("PLAIN") == "1")
 
 
 @kernel
@@ -130,7 +127,7 @@ def forward(
             carry += tl.sum(p, 1)
             flipped = tl.trans(share.to(v.dtype))
             add_rows(head_of(Acc, b, h), rows, queries, matmul(flipped, v))
-            tl.atomic_add(Mass + by_row + rows, tl.sum(share, 0) if PLAIN else _sum_keys(flipped), sem="relaxed")
+            tl.atomic_add(Mass + by_row + rows, _sum_keys(flipped), sem="relaxed")
     tl.store(History, carry, key < keys)
 
 
@@ -169,7 +166,7 @@ def backward(
             dk = matmul(pdp, q, dk)
             flipped = tl.trans(pdp.to(k.dtype))
             add_rows(head_of(DQ, b, h), rows, queries, matmul(flipped, k))
-            tl.atomic_add(Pull + by_row + rows, tl.sum(pdp, 0) if PLAIN else _sum_keys(flipped), sem="relaxed")
+            tl.atomic_add(Pull + by_row + rows, _sum_keys(flipped), sem="relaxed")
     tl.store(DHistory, carry, key < keys)
     store_rows(head_of(DK, b, h), key, keys, dk)
     store_rows(head_of(DV, b, h), key, keys, dv)

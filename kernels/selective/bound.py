@@ -6,6 +6,7 @@ all such keys together hold under 2^-bits of any later row's weight.
 """
 
 import math
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
@@ -21,8 +22,14 @@ def margin(length: int, dtype: torch.dtype) -> float:
     return max(math.log(length) + bits * math.log(2), FADE)
 
 
-def death_limit(q: Tensor, k: Tensor, scale: float) -> Tensor:
+def _row_dots(a: Tensor, b: Tensor) -> Tensor:
+    dots: Tensor = torch.linalg.vecdot(a.to(sum_dtype(a)), b.to(sum_dtype(b)))
+    return dots
+
+
+def death_limit(q: Tensor, k: Tensor, scale: float, row_dots: Callable[[Tensor, Tensor], Tensor] = _row_dots) -> Tensor:
     """[batch]: the F beyond which a key is dead to these queries. It says nothing of later ones."""
-    q_norm, k_norm = (torch.linalg.vector_norm(x.detach(), dim=-1, dtype=sum_dtype(x)).amax(-1) for x in (q, k))
-    reach: Tensor = (q_norm.view(*k_norm.shape, -1) * k_norm[..., None]).amax((1, 2))
+    with torch.no_grad():
+        q_square, k_square = row_dots(q, q).amax(-1), row_dots(k, k).amax(-1)
+    reach = (q_square.view(*k_square.shape, -1) * k_square[..., None]).amax((1, 2)).sqrt()
     return 2 * scale * reach + margin(k.shape[2], q.dtype)

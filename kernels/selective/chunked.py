@@ -5,7 +5,7 @@ from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 
 from heedful.kernels.chunks import run_chunk, running_sum
-from heedful.kernels.selective.bound import FADE
+from heedful.kernels.selective.bound import FADE, death_limit
 from heedful.kernels.softmax import hide_future
 
 CHUNK = 128
@@ -26,10 +26,11 @@ def penalties(q: Tensor, k: Tensor, history: Tensor, scale: float) -> tuple[Tens
 
 
 def attend(
-    q: Tensor, k: Tensor, v: Tensor, history: Tensor, limit: Tensor | None, scale: float, keep: bool, measure: bool
+    q: Tensor, k: Tensor, v: Tensor, history: Tensor, scale: float, skip: bool, keep: bool, measure: bool
 ) -> tuple[Tensor, Tensor, Tensor]:
     """See `op.selective`."""
     dtype, past = q.dtype, k.shape[2] - q.shape[2]
+    limit = death_limit(q, k, scale) if skip else None
     q, k, v = (x.to(history.dtype) for x in (q, k, v))
     outs, held = [], history.new_zeros(len(q))
     for first in range(0, q.shape[2], CHUNK):

@@ -12,18 +12,17 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from heedful.kernels.selective import heads, votes
+from heedful.kernels.selective.bound import death_limit
 from heedful.kernels.tiles import PAD, Tiling, aligned, round_up, row_dots, strided, tiling_for, token_major, widened
 
 CHUNK = 1024  # queries that share a list of live keys
 SCRATCH = 2**27  # float32 elements in a scratch matrix, unless PAD rows need more
-EXTRA: dict[str, dict] = {"forward": {}, "backward": {}}
-PAIR = True
 
 TILINGS = {
     "count": {128: Tiling(64, 128, 4, 3), 256: Tiling(64, 128, 8, 2), 512: Tiling(32, 64, 4, 1)},
     "votes": {128: Tiling(64, 64, 4, 2), 256: Tiling(32, 64, 4, 2), 512: Tiling(32, 32, 4, 1)},
-    "forward": {128: Tiling(128, 64, 8, 3), 256: Tiling(64, 32, 4, 2), 512: Tiling(32, 32, 4, 1)},
-    "backward": {128: Tiling(64, 128, 8, 2), 256: Tiling(32, 64, 4, 2), 512: Tiling(16, 32, 4, 1)},
+    "forward": {128: Tiling(64, 32, 4, 5), 256: Tiling(64, 32, 4, 2), 512: Tiling(32, 32, 4, 1)},
+    "backward": {128: Tiling(64, 128, 8, 3), 256: Tiling(32, 64, 4, 2), 512: Tiling(16, 32, 4, 1)},
 }
 
 
@@ -85,7 +84,6 @@ class _Selective(torch.autograd.Function):
         measure: bool,
         grad: bool,
     ) -> tuple[Tensor, Tensor, Tensor]:
-        q, k, v = aligned(q), aligned(k), aligned(v)
         (batch, n_heads, queries, head_dim), past = q.shape, k.shape[2] - q.shape[2]
         # Under an attention sink the gradient is a small difference from the output, so keep that unrounded.
         out, lse = token_major(q, torch.float32 if grad else None), history.new_empty(batch, n_heads, round_up(queries))
@@ -96,7 +94,7 @@ class _Selective(torch.autograd.Function):
             tiling_for(TILINGS["votes"], q),
             tiling_for(TILINGS["forward"], q),
         )
-        pair = PAIR and n_heads % 2 == 0 and q.itemsize == 2 and head_dim <= 64
+        pair = n_heads % 2 == 0 and q.itemsize == 2 and head_dim <= 64
         for span in plan:
             lists, sizes = live_lists(q, k, history, limit, span, scale), (queries, past, *span, scale)
             votes.write_bias[batch * span.chunks, span.width // by_votes.keys](
@@ -106,7 +104,7 @@ class _Selective(torch.autograd.Function):
             rows = min(span.chunks * span.chunk, round_up(queries) - span.first)
             heads.forward[batch * n_heads // (1 + pair), rows // tiling.rows](
                 strided(q), strided(k), strided(v), lists.keys, lists.old, bias, strided(out), lse, *sizes,
-                n_heads, n_heads // k.shape[1], pair, head_dim, **tiling.options, **EXTRA["forward"],
+                n_heads, n_heads // k.shape[1], pair, head_dim, **tiling.options,
             )  # fmt: skip
             if grad:
                 kept.extend(lists)
@@ -133,7 +131,7 @@ class _Selective(torch.autograd.Function):
             heads.backward[n_heads, span.width // tiling.keys, batch * span.chunks](
                 strided(q), strided(k), strided(v), strided(d_out), lse, delta, lists.keys, lists.old, bias, d_bias,
                 strided(dq), strided(dk), strided(dv), *sizes, n_heads, n_heads // k.shape[1], head_dim,
-                **tiling.options, **EXTRA["backward"],
+                **tiling.options,
             )  # fmt: skip
             carried, later = d_history[:, : span.width], torch.zeros_like(lists.table)
             later[:, 0, : carried.shape[1]] = carried
@@ -146,12 +144,12 @@ class _Selective(torch.autograd.Function):
 
 
 def attend(
-    q: Tensor, k: Tensor, v: Tensor, history: Tensor, limit: Tensor | None, scale: float, keep: bool, measure: bool
+    q: Tensor, k: Tensor, v: Tensor, history: Tensor, scale: float, skip: bool, keep: bool, measure: bool
 ) -> tuple[Tensor, Tensor, Tensor]:
     """See `op.selective`. Finding the live keys counts every vote, so the history is whole even without `keep`."""
-    if limit is None:
-        limit = history.new_full((len(q),), torch.inf)
-    grad = torch.is_grad_enabled() and any(x.requires_grad for x in (q, k, v, history))
+    head_dim, grad = q.shape[3], torch.is_grad_enabled() and any(x.requires_grad for x in (q, k, v, history))
+    q, k, v = (aligned(widened(x)) for x in (q, k, v))
     with torch.cuda.device_of(q):
-        out, history, held = _Selective.apply(widened(q), widened(k), widened(v), history, limit, scale, measure, grad)
-    return out[..., : q.shape[3]], history, held
+        limit = death_limit(q, k, scale, row_dots) if skip else history.new_full((len(q),), torch.inf)
+        out, history, held = _Selective.apply(q, k, v, history, limit, scale, measure, grad)
+    return out[..., :head_dim], history, held

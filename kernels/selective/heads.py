@@ -31,7 +31,6 @@ def forward(
     Out: tl.tuple, Lse: tl.tensor,
     queries: int, past: int, first: int, chunk: int, chunks: int, width: int, scale: float,
     H: tl.constexpr, GROUP: tl.constexpr, PAIR: tl.constexpr, D: tl.constexpr, BM: tl.constexpr, BN: tl.constexpr,
-    PREFETCH: tl.constexpr = True,
 ) -> None:  # fmt: skip
     """A program owns a block of rows, in one head or in a PAIR that shares each load of the bias."""
     bh = tl.program_id(0) * (2 if PAIR else 1)
@@ -49,15 +48,11 @@ def forward(
     if PAIR:
         q2 = load_rows(head_of(Q, b, h + 1), rows, queries, D)
     stop = tl.load(Old + bc) + m + BM
-    if PREFETCH:
-        ahead = tl.load(tile_at(Bias, m, m * 0, width, BM, BN))
+    ahead = tl.load(tile_at(Bias, m, 0, width, BM, BN))  # Triton prefetches a matmul's operands, not its addend
     for n in range(0, stop, BN):
         key = tl.load(Keys + n + tl.arange(0, BN))
-        if PREFETCH:
-            bias = unpack(ahead, BM, BN)
-            ahead = tl.load(tile_at(Bias, m, tl.minimum(n + BN, width - BN), width, BM, BN))
-        else:
-            bias = unpack(tl.load(tile_at(Bias, m, n, width, BM, BN)), BM, BN)
+        bias = unpack(ahead, BM, BN)
+        ahead = tl.load(tile_at(Bias, m, tl.minimum(n + BN, width - BN), width, BM, BN))
         k, v = load_rows(head_of(K, b, h // GROUP), key, keys, D), load_rows(head_of(V, b, h // GROUP), key, keys, D)
         one = _absorb(one, q, k, v, bias, scale)
         if PAIR:
@@ -76,7 +71,6 @@ def backward(
     Keys: tl.tensor, Old: tl.tensor, Bias: tl.tensor, DBias: tl.tensor, DQ: tl.tuple, DK: tl.tuple, DV: tl.tuple,
     queries: int, past: int, first: int, chunk: int, chunks: int, width: int, scale: float,
     H: tl.constexpr, GROUP: tl.constexpr, D: tl.constexpr, BM: tl.constexpr, BN: tl.constexpr,
-    PREFETCH: tl.constexpr = True,
 ) -> None:  # fmt: skip
     """A program owns a block of one chunk's slots in one head. DBias gains the logits' gradient from every head."""
     h, n, bc = tl.program_id(0), tl.program_id(1) * BN, tl.program_id(2).to(tl.int64)
@@ -90,16 +84,12 @@ def backward(
         Bias += bc * chunk * width
         DBias += bc * chunk * width
         dk, dv = tl.zeros([BN, D], tl.float32), tl.zeros([BN, D], tl.float32)
-        if PREFETCH:
-            ahead = tl.load(tile_at(Bias, n, low, chunk, BN, BM))
+        ahead = tl.load(tile_at(Bias, n, low, chunk, BN, BM))
         for m in range(low, high, BM):
             rows = start + m + tl.arange(0, BM)
             q, do = load_rows(head_of(Q, b, h), rows, queries, D), load_rows(head_of(DOut, b, h), rows, queries, D)
-            if PREFETCH:
-                s = matmul(k, tl.trans(q), unpack(ahead, BN, BM))
-                ahead = tl.load(tile_at(Bias, n, tl.minimum(m + BM, high - BM), chunk, BN, BM))
-            else:
-                s = matmul(k, tl.trans(q), unpack(tl.load(tile_at(Bias, n, m, chunk, BN, BM)), BN, BM))
+            s = matmul(k, tl.trans(q), unpack(ahead, BN, BM))
+            ahead = tl.load(tile_at(Bias, n, tl.minimum(m + BM, high - BM), chunk, BN, BM))
             p = tl.exp2((s - tl.load(Lse + by_row + rows)[None, :]) * (scale * LOG2E))
             dv = matmul(p, do, dv)
             dl = p * (matmul(v, tl.trans(do)) - tl.load(Delta + by_row + rows)[None, :])

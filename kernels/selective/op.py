@@ -7,7 +7,6 @@ from torch import Tensor
 
 from heedful.kernels.inputs import checked, is_fused, starting_history
 from heedful.kernels.selective import chunked
-from heedful.kernels.selective.bound import death_limit
 
 
 class Result(NamedTuple):
@@ -35,8 +34,7 @@ def selective(
     if is_fused(q):
         from heedful.kernels.selective.fused import attend
     with torch.autocast(q.device.type, enabled=False):
-        limit = death_limit(q, k, scale) if skip else None
-        return Result(*attend(q, k, v, history, limit, scale, keep, measure))
+        return Result(*attend(q, k, v, history, scale, skip, keep, measure))
 
 
 @overload

@@ -1,6 +1,7 @@
 """From documents to training windows."""
 
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 from numpy.typing import NDArray
@@ -29,8 +30,9 @@ def train_tokenizer(documents: Sequence[str], vocab_size: int) -> Tokenizer:
 def tokenize(documents: Sequence[str], tokenizer: Tokenizer) -> Tokens:
     """All documents in a row, each followed by EOS."""
     dtype = np.min_scalar_type(len(tokenizer))
-    progress = tqdm(documents, "tokenizing", unit="file", disable=None, leave=False)
-    return np.concatenate([np.array([*tokenizer.encode(document), tokenizer.eos], dtype) for document in progress])
+    with ThreadPoolExecutor(4) as pool:  # SentencePiece uses every core, but not while Python gathers its results
+        arrays = pool.map(lambda document: np.array([*tokenizer.encode(document), tokenizer.eos], dtype), documents)
+        return np.concatenate(list(tqdm(arrays, "tokenizing", len(documents), unit="file", disable=None, leave=False)))
 
 
 def draw(tokens: Tokens, count: int, length: int, rng: np.random.Generator) -> Tokens:
