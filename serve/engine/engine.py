@@ -102,7 +102,7 @@ class Engine:
 
     def prepare(self, prompt: Prompt, options: Options, *, streamed: bool = False) -> Job:
         """A job that is known to fit. Tokenising a long text takes a while, so keep this off an event loop."""
-        ids = self.encode(prompt, options.truncate) if isinstance(prompt, str) else self._checked(prompt)
+        ids = self.encode(prompt, options.truncate)
         if options.truncate and len(ids) > options.truncate:
             ids = [ids[0], *ids[len(ids) - options.truncate + 1 :]]
         room = self.max_context - len(ids)
@@ -118,16 +118,18 @@ class Engine:
         self._worker.add(job, job.max_length * self._token_bytes)
         return job
 
-    def encode(self, text: str, last: int | None = None) -> list[int]:
-        """A text's tokens, or at least its `last` ones. A text that can't possibly fit is refused unread."""
-        if not text:
+    def encode(self, prompt: Prompt, last: int | None = None) -> list[int]:
+        """A prompt's tokens, or at least its `last` ones. A text that can't possibly fit is refused unread."""
+        if not isinstance(prompt, str):
+            return self._checked(prompt)
+        if not prompt:
             raise InputError("the prompt is empty")
-        longest = self.model.tokenizer.longest
+        size, longest = len(prompt), self.model.tokenizer.longest
         if last and last < self.max_context:
-            text = text[-(last + SEAM) * longest :]
-        elif len(text) > self.max_context * longest:
-            raise InputError(f"{len(text)} characters make at least {len(text) // longest} tokens, over {self._limit}")
-        return self.model.encode(text)
+            return self.model.encode(prompt[-(last + SEAM) * longest :])
+        if size > self.max_context * longest:
+            raise InputError(f"{size} characters make at least {size // longest} tokens, over {self._limit}")
+        return self.model.encode(prompt)
 
     def warm_up(self) -> None:
         """Run each kind of turn, so that no request waits for a kernel to compile."""
