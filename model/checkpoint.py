@@ -36,7 +36,7 @@ def read(folder: Path) -> Checkpoint:
     tensors = read_tensors(folder / WEIGHTS)
     for name in [name for name in tensors if name + SCALE in tensors]:
         tensors[name] = tensors[name] * tensors.pop(name + SCALE)
-    return Checkpoint(header["kind"], header["config"], tensors, _read_tokenizer(folder))
+    return Checkpoint(str(header["kind"]), header["config"], tensors, _read_tokenizer(folder))
 
 
 def write(folder: Path, saved: Checkpoint, *, int8: bool = False) -> None:

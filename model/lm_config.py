@@ -17,8 +17,8 @@ class LMConfig(Config):
     hidden: PositiveInt  # of the SwiGLU
     heads: PositiveInt
     kv_heads: PositiveInt | None = None  # fewer than `heads` groups the queries
-    head_dim: int = Field(64, ge=2, le=MAX_HEAD_DIM, multiple_of=2)
-    operators: tuple[Operator, ...] = Field(("selective",), min_length=1)  # by layer; a shorter pattern repeats
+    head_dim: int = Field(default=64, ge=2, le=MAX_HEAD_DIM, multiple_of=2)
+    operators: tuple[Operator, ...] = Field(default=("selective",), min_length=1)  # by layer; a shorter pattern repeats
     positions: Literal["none", "rope"] = "none"
     rope_theta: PositiveFloat = 500_000.0
     qk_norm: bool = True  # bounds the logits, without which no key can be evicted

@@ -10,6 +10,11 @@ SHARED = Path(__file__).resolve().parents[2] / "shared"
 if not torch.cuda.is_available():
     os.environ.setdefault("TRITON_INTERPRET", "1")  # read when the kernels are imported
 
+if workers := os.environ.get("PYTEST_XDIST_WORKER_COUNT"):  # share the cores, also with the tests' subprocesses
+    threads = max(1, (os.cpu_count() or 1) // int(workers))
+    os.environ["OMP_NUM_THREADS"] = str(threads)
+    torch.set_num_threads(threads)
+
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("quick")
 

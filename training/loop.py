@@ -26,11 +26,11 @@ REPORT_EVERY = 10  # steps; reading the loss waits for the GPU
 class Schedule(Config):
     steps: PositiveInt
     warmup: NonNegativeInt = 30  # steps over which the learning rates rise
-    decay: float = Field(0.5, ge=0, le=1)  # the last share of the steps, over which they fall to zero
+    decay: float = Field(default=0.5, ge=0, le=1)  # the last share of the steps, over which they fall to zero
     clip: PositiveFloat = 1.0  # the largest gradient norm
     validate_every: PositiveInt = 200  # steps
     save_every: PositiveInt = 200  # steps
-    seed: int = Field(0, ge=0, lt=2**63)
+    seed: int = Field(default=0, ge=0, lt=2**63)
 
     def rate(self, step: int) -> float:
         """The share of its peak learning rate that each optimizer uses at `step`."""

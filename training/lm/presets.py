@@ -14,8 +14,8 @@ Share = Annotated[float, Field(ge=0, le=1)]
 class Repeats(Config):
     """Planted repeats, which teach a small model to retrieve. Books alone don't."""
 
-    early: float = Field(0.4, ge=0, le=0.45)  # the share of a window's tokens that repeat an earlier string
-    late: float = Field(0.05, ge=0, le=0.45)
+    early: float = Field(default=0.4, ge=0, le=0.45)  # the share of a window's tokens that repeat an earlier string
+    late: float = Field(default=0.05, ge=0, le=0.45)
     switch: Share = 0.25  # of the steps, after which `late` holds
 
 

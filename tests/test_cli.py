@@ -1,0 +1,18 @@
+import subprocess
+import sys
+
+from heedful.cli import main
+
+
+def test_help_does_not_load_torch():
+    program = "import sys, heedful.cli; heedful.cli.build_parser().format_help(); assert 'torch' not in sys.modules"
+    subprocess.run([sys.executable, "-c", program], check=True)
+
+
+def test_the_kernel_benchmark_prints_every_case(tmp_path, capsys):
+    (text := tmp_path / "book.txt").write_text("The owls hunt at dusk, and the lantern glows. " * 40)
+    sizes = ["--batch", "1", "--heads", "2", "--length", "64"]
+    assert main(["bench", "kernels", "--device", "cpu", "--text", str(text), *sizes]) == 0
+    rows = {line[:28].strip(): line[28:].split() for line in capsys.readouterr().out.splitlines()[2:]}
+    assert [*rows] == ["softmax", "selective, all keys alive", "selective, 10% alive", "selective, trained", "dilution"]
+    assert all(float(figure) > 0 for row in rows.values() for figure in row)
