@@ -128,5 +128,5 @@ def test_the_benchmark_times_every_layer(folder, tmp_path, capsys):
         main(["bench", "map", f"--text={tmp_path / 'book.txt'}", f"--model={folder}", "--length=64", "--device=cpu"])
         == 0
     )
-    rows = [line.split() for line in capsys.readouterr().out.splitlines()[-3:]]
+    rows = [line.split() for line in capsys.readouterr().out.splitlines()[-4:-1]]
     assert [row[0] for row in rows] == ["0", "1", "2"] and all(float(row[3]) > 0 for row in rows)

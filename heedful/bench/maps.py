@@ -1,12 +1,16 @@
 """Maps over HTTP, timed by the client up to the answer's last byte, each beside the prefill of the same input."""
 
 import time
+from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
 from typing import Any
 
 import httpx
 
 from heedful.bench.serve import passage
 from heedful.model.errors import InputError
+
+STREAMED = 100  # tokens
 
 
 def report(client: httpx.Client, text: str, length: int) -> None:
@@ -17,7 +21,7 @@ def report(client: httpx.Client, text: str, length: int) -> None:
         layers = client.post("/attention-map", json={"model": name, "text": "Once", "max_size": 1}).json()["layers"]
         warm = passage(client, name, [text], length, len(layers))  # the first long input pays for its memory
         _prefill(client, name, warm)
-        _timed(client, "/attention-map", model=name, text=warm, layers=[0])
+        _timed(client, "/attention-map", model=name, text=warm, layers=layers[1:2] or [0])
         print(f"\n{name}\nlayer  prefill  first map  ratio" + "".join(f"  {zoom:>7}" for zoom in _zooms(length)))
         for layer in layers:
             prompt = passage(client, name, [text], length, layer)
@@ -26,6 +30,13 @@ def report(client: httpx.Client, text: str, length: int) -> None:
             zooms = [_timed(client, "/attention-map", **asked, **zoom) for zoom in _zooms(length).values()]
             row = f"{layer:5}  {prefill:7.0f}  {first:9.0f}  {first / prefill:5.2f}"
             print(row + "".join(f"  {zoom:7.0f}" for zoom in zooms), flush=True)
+        alone = _stream(client, name)
+        with ThreadPoolExecutor(1) as other:
+            prompt = passage(client, name, [text], length, len(layers) + 1)
+            overview = other.submit(_timed, client, "/attention-map", model=name, text=prompt, max_size=32)
+            print(f"a stream alone: {alone}; beside a map of all layers: {_stream(client, name)}", end="")
+            print(" (the map ended first)" * overview.done(), flush=True)
+            overview.result()
 
 
 def _zooms(length: int) -> dict[str, dict[str, Any]]:
@@ -36,6 +47,18 @@ def _zooms(length: int) -> dict[str, dict[str, Any]]:
         name: {"queries": [start, end], "keys": [start, end]} for name, start in windows.items()
     }
     return zooms | {"plain": {"view": "plain"}, "history": {"view": "history"}}
+
+
+def _stream(client: httpx.Client, model: str) -> str:
+    body = {
+        "model": model,
+        "inputs": "It was late, and",
+        "parameters": {"max_new_tokens": STREAMED, "ignore_eos": True},
+    }
+    with client.stream("POST", "/generate_stream", json=body) as answer:
+        times = [time.perf_counter() for line in answer.iter_lines() if line.startswith("data:")]
+    gaps = [later - earlier for earlier, later in pairwise(times)]
+    return f"{len(gaps) / sum(gaps):.0f} tokens/s, longest gap {max(gaps) * 1000:.0f} ms"
 
 
 def _prefill(client: httpx.Client, model: str, prompt: str) -> float:

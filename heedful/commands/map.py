@@ -81,5 +81,5 @@ def bench(args: Namespace) -> None:
     text = "\n\n".join(read_documents([args.text]))
     options = [f"--model={model}" for model in args.model or ("selective", "dilution")]
     options += [f"--{name}={value}" for name in ("device", "dtype") if (value := getattr(args, name))]
-    with running_server([*options, f"--max-context={args.length + 64}"]) as client:
+    with running_server([*options, f"--max-context={args.length + 128}"]) as client:
         report(client, text, args.length)

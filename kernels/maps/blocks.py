@@ -12,6 +12,17 @@ from heedful.kernels.dilution.passes import demand, dilute
 from heedful.kernels.selective.votes import _sums, _votes
 from heedful.kernels.tiles import LOG2E, head_of, kernel, load_rows, matmul, triangle, unit
 
+INTERPRETED = tl.constexpr(triton.knobs.runtime.interpret)
+
+
+@triton.jit
+def _log(x: tl.tensor) -> tl.tensor:
+    """The chip's own logarithm: one instruction where `tl.log` takes dozens, and good to 22 bits."""
+    if INTERPRETED:
+        return tl.log(x)
+    else:  # noqa: RET505 (Triton compiles only the branch that is taken)
+        return tl.inline_asm_elementwise("lg2.approx.ftz.f32 $0, $1;", "=f,f", [x], tl.float32, True, 1) * (1 / LOG2E)
+
 
 @triton.jit
 def _block(Keys: tl.tensor, past: int, BM: tl.constexpr, BN: tl.constexpr) -> tl.tuple:
@@ -60,7 +71,7 @@ def selective(
             s = matmul(load_rows(head_of(Q, zero, heads + h), rows, queries, D), tl.trans(ks[h]), bias)
             top = tl.maximum(tl.max(s, 1), -1e30)  # finite in a row that sees none of the block
             mass = tl.sum(tl.exp2((s - top[:, None]) * (scale * LOG2E)), 1)
-            tl.store(_out(Out, heads + h, queries) + rows, top * scale + tl.log(mass))
+            tl.store(_out(Out, heads + h, queries) + rows, top * scale + _log(mass))
     if Voter is not None:
         after, end = before + carry * scale, past + tl.cdiv(queries, BM) * BM
         tl.store(After + key, after, key < keys)
@@ -85,7 +96,7 @@ def dilution(
         q = load_rows(head_of(Q, h * 0, h), rows, queries, D)
         p = demand(k, q, tl.load(Lse + rows), key, past + rows, scale, True)
         inverse = dilute(p, before, earlier, k)
-        tile = tl.where(key[:, None] <= past + rows[None, :], -tl.log(inverse), 0.0) if LOGS else p * inverse
+        tile = tl.where(key[:, None] <= past + rows[None, :], -_log(inverse), 0.0) if LOGS else p * inverse
         tl.store(_out(Out, h, queries) + rows, tl.sum(tile, 0))
         before += tl.sum(p, 1)
     tl.store(History, before, key < keys)

@@ -19,10 +19,10 @@ SCRATCH = 2**27  # float32 elements in Out, unless PAD rows need more
 UNSEEN = 2**30  # a position that comes after every query
 
 # By the bytes in a row of q.
-PACKS = {128: 4, 256: 2, 512: 1}  # heads that share one computation of F
+PACKS = {128: 2, 256: 2, 512: 1}  # heads that share one computation of F; more would crowd shared memory
 TILINGS = {
     "selective": {128: Tiling(64, 64, 4, 2), 256: Tiling(64, 64, 4, 1), 512: Tiling(32, 32, 4, 1)},
-    "dilution": {128: Tiling(64, 128, 4, 2), 256: Tiling(32, 64, 4, 2), 512: Tiling(32, 32, 4, 1)},
+    "dilution": {128: Tiling(32, 128, 4, 2), 256: Tiling(32, 64, 4, 2), 512: Tiling(32, 32, 4, 1)},
 }
 
 
@@ -44,7 +44,7 @@ class FusedTrace(Trace):
         diluted = self.operator == "dilution" and leg.view != "plain"
         tiling = tiling_for(TILINGS["dilution" if diluted else "selective"], widened(self.q[None, :, :1]))
         table = cut_blocks(leg.keys, leg.cells.grid if leg.cells else None, tiling.keys)
-        step = max(SCRATCH // (round_up(len(leg.heads), 4) * len(table)) // PAD, 1) * PAD
+        step = max(SCRATCH // (round_up(len(leg.heads), 2) * len(table)) // PAD, 1) * PAD
         for first in leg.rows[::step]:
             rows = slice(first, min(first + step, leg.rows.stop))
             tile = self._dilution(leg, rows, table, tiling) if diluted else self._selective(leg, rows, table, tiling)

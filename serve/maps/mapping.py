@@ -43,7 +43,7 @@ def map_of(source: Engine | Model, given: Given, options: MapOptions, store: Sto
 def warm_up(engine: Engine) -> Work[None]:
     """Draw each view of a tiny text, so that no request waits for a kernel to compile."""
     for view in get_args(View):
-        yield from map_of(engine, [engine.model.tokenizer.bos] * 2, MapOptions(view=view), Store(0))
+        yield from map_of(engine, [engine.model.tokenizer.bos] * 4, MapOptions(view=view, max_size=2), Store(0))
 
 
 def _check_fit(model: Model, options: MapOptions) -> None:

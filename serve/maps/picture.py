@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from matplotlib import colormaps
 from matplotlib.axes import Axes
-from matplotlib.axis import Axis
+from matplotlib.axis import Axis, YAxis
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import LogNorm, Normalize, SymLogNorm, TwoSlopeNorm
@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 
 DPI = 200
 TEXT: dict[str, Any] = {"family": FONT, "parse_math": False, "usetex": False}  # so that $x$ stays text
-TITLE, GAP, BAR = 0.32, 0.16, 1.15  # inches above a panel, between two, and for the colour bar
+TITLE, GAP, NAME, BAR = 0.32, 0.16, 0.42, 1.15  # inches above a panel, between two, for an axis's name and for the bar
 SMALLEST, LARGEST = 0.095, 0.3  # inches for a cell with a label
 FUTURE = 226, 226, 226, 255
 LONG = 100  # keys, beyond which weights are so small that a linear scale would look blank
@@ -49,11 +49,11 @@ class Side(NamedTuple):
     points: float  # the labels' size
 
     @property
-    def margin(self) -> float:
-        """Inches for the tick labels and the name."""
+    def widest(self) -> float:
+        """Of the tick labels, in inches."""
         font, texts = FontProperties(family=FONT, size=self.points), self.labels or [f"{self.window[1]:,}"]
         widths = (text_to_path.get_text_width_height_descent(text, font, ismath=False)[0] for text in set(texts))
-        return float(max(widths)) / 72 + 0.45
+        return float(max(widths)) / 72
 
 
 def paint(found: "AttentionMap") -> Work[bytes]:
@@ -61,11 +61,12 @@ def paint(found: "AttentionMap") -> Work[bytes]:
     across = heads if 1 < heads <= 8 else min(count, 4 if count <= 32 else 8)
     down = math.ceil(count / across)
     rows, columns = _sides(found, max(across, down))
-    left, bottom = rows.margin, columns.margin if columns.labels else 0.55
+    left, bottom = rows.widest + NAME, (max(columns.widest, 0.1) if columns.labels else 0.1) + NAME
     tall = max(down * (rows.inches + TITLE) - TITLE, 1.2)  # the colour bar needs this much
     width, height = left + across * (columns.inches + GAP) + BAR, bottom + tall + TITLE + 0.05
     figure = Figure((width, height), DPI, facecolor="white")
-    canvas, colours = FigureCanvasAgg(figure), _colours(found)
+    canvas: Any = FigureCanvasAgg(figure)  # its methods have no types
+    colours = _colours(found)
     canvas.draw()
 
     def add_axes(x: float, top: float, wide: float, high: float) -> Axes:
@@ -86,6 +87,8 @@ def paint(found: "AttentionMap") -> Work[bytes]:
     bar = add_axes(width - BAR + 0.04, 0, 0.14, min(tall, 7))
     pooled = f"\n{found.pooling:,} × {found.pooling:,} tokens a cell" * (found.pooling > 1)
     figure.colorbar(colours, bar).set_label(SCALES[found.view] + pooled, size=9, **TEXT)
+    if isinstance(colours.norm, TwoSlopeNorm):
+        bar.set_yscale("linear")
     bar.tick_params(labelsize=8)
     bar.draw(canvas.get_renderer())
     yield
@@ -123,7 +126,7 @@ def _colours(found: "AttentionMap") -> ScalarMappable:
         norm, name = SymLogNorm(1, 0.5, vmin=0, vmax=high) if high > 100 else Normalize(0, high or 1), "viridis"
     elif found.key_length > LONG and found.kind != Translator.kind:
         even = min(found.pooling / found.key_length, high or 1)
-        norm, name = LogNorm(even / 100, high or 1, clip=True), "magma"
+        norm, name = LogNorm(even / 100, high or 1, clip=True), "magma_r"
     else:
         norm, name = Normalize(0, high or 1), "Blues"
     return ScalarMappable(norm, colormaps[name])
@@ -140,7 +143,7 @@ def _panel(axes: Axes, found: "AttentionMap", values: np.ndarray[Any, Any], colo
     crowded = len(values) > axes.bbox.height or values.shape[1] > axes.bbox.width
     axes.imshow(pixels, aspect="auto", extent=extent, origin="upper", interpolation="hanning" if crowded else "nearest")
     axes.set(xlim=(left - 0.5, right - 0.5), ylim=(bottom - 0.5, top - 0.5))
-    axes.spines[:].set_linewidth(0.5)
+    axes.spines[:].set(linewidth=0.5, position=("outward", 0.5))  # the first key's column is often the heaviest
 
 
 def _ticks(axis: Axis, side: Side, *, shown: bool) -> None:
@@ -150,10 +153,8 @@ def _ticks(axis: Axis, side: Side, *, shown: bool) -> None:
     axis.set_label_text(side.name, size=9, **TEXT)
     axis.set_tick_params(labelsize=side.points, length=0 if side.labels else 2.5, width=0.5, pad=3)
     if side.labels:
-        upright = axis.axis_name == "y" or max(map(len, side.labels)) * side.points / 110 < side.inches / len(
-            side.labels
-        )  # type: ignore[attr-defined]
+        upright = isinstance(axis, YAxis) or side.widest < side.inches / len(side.labels) * 0.9
         axis.set_ticks(range(*side.window), side.labels, rotation=0 if upright else 90, **TEXT)
     else:
-        axis.set_major_locator(MaxNLocator(max(int(side.inches * 1.4), 2), integer=True, steps=[1, 2, 2.5, 4, 5, 10]))
+        axis.set_major_locator(MaxNLocator(max(int(side.inches * 1.5), 2), integer=True, steps=[1, 2, 2.5, 4, 5, 10]))
         axis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))

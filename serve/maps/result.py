@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 from heedful.kernels.maps.grid import View
 from heedful.kernels.maps.trace import ALIVE, Work
 from heedful.serve.maps.options import Format
-from heedful.serve.routes.wire import to_json
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -61,7 +60,7 @@ class AttentionMap:
             field.name: value for field in fields(AttentionMap) if (value := getattr(self, field.name)) is not None
         }
         arrays = {name: given.pop(name) for name in ("weights", "history", "died_at") if name in given}
-        parts = [to_json(given)[:-1].encode()]
+        parts = [orjson.dumps(given)[:-1]]
         for name, array in arrays.items():
             parts.append(f',"{name}":'.encode())
             yield from _write(array, parts)

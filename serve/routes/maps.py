@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Mapping
 from typing import Self
 
 from fastapi import APIRouter, FastAPI, Request, Response
-from pydantic import Field, model_validator
+from pydantic import Field, StrictInt, model_validator
 
 from heedful.kernels.maps.trace import Work
 from heedful.model.bags import BagClassifier
@@ -14,7 +14,7 @@ from heedful.model.lm import LanguageModel
 from heedful.model.translation.base import Translator
 from heedful.serve.engine.engine import Engine
 from heedful.serve.maps.mapping import Given, map_of, warm_up
-from heedful.serve.maps.options import Format, Index, MapOptions
+from heedful.serve.maps.options import Format, MapOptions
 from heedful.serve.maps.pacer import Pacer
 from heedful.serve.maps.store import BUDGETS, Store
 from heedful.serve.models import of_kind, pick
@@ -27,7 +27,9 @@ MEDIA_TYPES = {"json": "application/json", "png": "image/png", "npy": "applicati
 
 class MapRequest(MapOptions):
     text: str | None = Field(default=None, min_length=1)
-    token_ids: list[Index] | None = Field(default=None, min_length=1, description="in place of text; no BOS is added")
+    token_ids: list[StrictInt] | None = Field(
+        default=None, min_length=1, description="in place of text; no BOS is added"
+    )
     images: Images | None = None
     model: str | None = Field(default=None, description="default: the first that fits the input")
     format: Format = "json"
