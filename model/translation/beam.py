@@ -8,6 +8,10 @@ from torch import Tensor
 from heedful.model.translation.network import Network
 from heedful.model.translation.vocabulary import END, PAD, START
 
+# Hypotheses are ranked by log probability / (length + LENGTH_OFFSET). The plain sum would favour short ones, and the
+# plain mean would pad out a one-word translation with likely words.
+LENGTH_OFFSET = 5
+
 
 def longest_translation(source_tokens: int) -> int:
     """Where a hypothesis that runs in circles is stopped. It depends on its own sentence alone."""
@@ -15,7 +19,7 @@ def longest_translation(source_tokens: int) -> int:
 
 
 def beam_search(network: Network, source: Tensor, width: int) -> list[list[list[int]]]:
-    """For each row of `source` [B, S], up to `width` translations without END, by falling mean log probability.
+    """For each row of `source` [B, S], up to `width` translations without END, the best first.
 
     A step reads one token a hypothesis: the rest is in the GRUs' states. An ended hypothesis keeps its place in the
     beam until a better one takes it, and a sentence leaves the batch once all of its hypotheses have ended.
@@ -43,7 +47,7 @@ def beam_search(network: Network, source: Tensor, width: int) -> list[list[list[
         totals = scores[..., None] + torch.where(closed, closing, gains)
         lengths = lengths + ~ended
 
-        best = (totals / lengths[..., None]).flatten(1).topk(gains.shape[-1]).indices
+        best = (totals / (lengths[..., None] + LENGTH_OFFSET)).flatten(1).topk(gains.shape[-1]).indices
         sentence, parent = torch.arange(sentences, device=source.device)[:, None], best // gains.shape[-1]
         scores, lengths = totals.flatten(1)[sentence, best], lengths[sentence, parent]
         chosen = choices.masked_fill(closed, END).flatten(1)[sentence, best].masked_fill(scores.isinf(), END)

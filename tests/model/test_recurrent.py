@@ -42,10 +42,12 @@ def padded(sentences):
     return torch.nn.utils.rnn.pad_sequence([torch.tensor([*tokens, END]) for tokens in sentences], True, PAD)
 
 
-def mean_log_probability(network, source, path):
+def merit(network, source, path):
     """Without any cached state."""
     logits, _, _ = network.decode(torch.tensor([[START, *path]]), network.encode(source))
-    return logits[0].log_softmax(-1)[range(len(path) + 1), [*path, END]].mean().item()
+    return logits[0].log_softmax(-1)[range(len(path) + 1), [*path, END]].sum().item() / (
+        len(path) + 1 + beam.LENGTH_OFFSET
+    )
 
 
 @pytest.mark.parametrize("score", SCORES)
@@ -76,7 +78,7 @@ def test_a_beam_wide_enough_ranks_every_translation(monkeypatch, seed):
     monkeypatch.setattr(beam, "longest_translation", lambda tokens: 2)
     network, source = tiny_network(tokens=6, seed=seed), padded([[4, 5, 4]])
     every = [list(path) for length in (1, 2) for path in itertools.product([4, 5], repeat=length)]
-    every.sort(key=lambda path: -mean_log_probability(network, source, path))
+    every.sort(key=lambda path: -merit(network, source, path))
     assert beam.beam_search(network, source, 16) == [every]
 
 
