@@ -88,7 +88,8 @@ class _Selective(torch.autograd.Function):
         # Under an attention sink the gradient is a small difference from the output, so keep that unrounded.
         out, lse = token_major(q, torch.float32 if grad else None), history.new_empty(batch, n_heads, round_up(queries))
         history, held = history.clone(), history.new_zeros(batch)
-        plan, kept = list(spans(batch, queries, past)), []
+        plan = list(spans(batch, queries, past))
+        kept: list[Tensor] = []
         bias, by_votes, tiling = (
             _new_scratch(q, plan),
             tiling_for(TILINGS["votes"], q),

@@ -38,7 +38,7 @@ def tokenize(documents: Sequence[str], tokenizer: Tokenizer) -> Tokens:
 def draw(tokens: Tokens, count: int, length: int, rng: np.random.Generator) -> Tokens:
     """[count, length] runs of tokens from random places."""
     starts = rng.integers(len(tokens) - length + 1, size=(count, 1))
-    return tokens[starts + np.arange(length)].astype(np.int64)
+    return np.asarray(tokens[starts + np.arange(length)], np.int64)
 
 
 def plant_repeats(windows: Tokens, tokens: Tokens, vocab_size: int, share: float, rng: np.random.Generator) -> None:
