@@ -62,7 +62,7 @@ def _classify(page: str, tag: regex.Match[str]) -> tuple[str | None, int]:
         return CLOSE if tag["closing"] else OPEN, stop
     if name == "br":
         after_greeting = page[max(0, tag.start() - 9) : tag.start()].rstrip().endswith(",")
-        return BREAK if _RUNS_ON.match(page, stop) and not after_greeting else None, stop
+        return LOOSE if _RUNS_ON.match(page, stop) and not after_greeting else None, stop
     return LOOSE if name in FLOATING or tag[0].startswith(("<!--", "<?")) else None, stop
 
 

@@ -11,8 +11,8 @@ from itertools import pairwise
 
 import regex
 
-from heedful.model.translation.marks import Mark, insert_marks
-from heedful.model.translation.masked import CLOSE, INVISIBLE, MARKS, MASKS, OPEN, WORD, Masked
+from heedful.model.translation.marks import Mark, insert_breaks, insert_marks
+from heedful.model.translation.masked import BREAK, CLOSE, INVISIBLE, MARKS, MASKS, OPEN, WORD, Masked
 from heedful.model.translation.projection import Align, diagonal, word_attention, words_of
 from heedful.model.translation.standins import StandIns
 
@@ -28,6 +28,7 @@ class Sentence:
     def __init__(self, masked: Masked, prefers_lowercase: Callable[[str], bool]) -> None:
         self.stand_ins = StandIns(masked.text)
         self._marks: list[Mark] = []
+        self._breaks: list[Mark] = []
         self._escape = masked.escape
         # Networks know little of capitals, so they read a shouted sentence as an ordinary one.
         self._shouted = masked.text.isupper() and sum(map(str.isalpha, masked.text)) > 4
@@ -36,7 +37,7 @@ class Sentence:
         parts = list(masked.cut(offset for run in _MARK_RUN.finditer(masked.text) for offset in run.span()))
         for index, part in enumerate(parts):
             if index % 2:
-                self._marks.append(Mark(len(text), part.text, part.reveal()))
+                self._note(part, len(text))
                 text += " " * _divides(parts[index - 1].text[-1:], part.text, parts[index + 1].text[:1])
                 continue
             words = part.text.translate(_TIDY)
@@ -55,7 +56,7 @@ class Sentence:
     def restore(self, translation: str, language: str, align: Align) -> str:
         """The translation as it is written out. `align` is called only if something has to be placed."""
         target = self._end(translation, language)
-        if not self.stand_ins.kept and not self._marks:
+        if not (self.stand_ins.kept or self._marks or self._breaks):
             return self._write(target)
         attention = partial(word_attention, align, self.text)
         target = self.stand_ins.mend(self.text, target, attention)
@@ -63,11 +64,18 @@ class Sentence:
         spans = words_of(target, whole=kept)
         words = [kept[span] if span in kept else self._write(target[slice(*span)]) for span in spans]
         gaps = ["", *(self._escape(target[left[1] : right[0]]) for left, right in pairwise(spans)), ""]
+        if self._breaks:  # even lines matter more than the exact word
+            gaps = insert_breaks(self._breaks, diagonal(self.text, spans), gaps)
         if self._marks:
-            only_breaks = all(mark.masks.isspace() for mark in self._marks)  # for those, even lines matter most
-            weights = diagonal(self.text, spans) if only_breaks else attention(target, spans)
-            gaps = insert_marks(self._marks, self.text, weights, gaps)
+            gaps = insert_marks(self._marks, self.text, attention(target, spans), gaps)
         return "".join(gap + word for gap, word in zip(gaps, [*words, ""], strict=True))
+
+    def _note(self, run: Masked, offset: int) -> None:
+        """Line breaks are placed on their own, so that one beside a tag does not hold the tag back."""
+        found = list(zip(run.masks, run.kept, strict=True))
+        self._breaks += [Mark(offset, mask, (kept,)) for mask, kept in found if mask == BREAK]
+        if others := tuple(kept for mask, kept in found if mask != BREAK):
+            self._marks.append(Mark(offset, run.text.replace(BREAK, " "), others))
 
     def _write(self, words: str) -> str:
         return self._escape(words.upper() if self._shouted else words)

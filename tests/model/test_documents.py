@@ -212,13 +212,9 @@ def test_headings_gain_no_full_stop_and_keep_their_capitals():
     [
         ("I see a <b>red</b> car.", "Je vois une voiture rouge.", "Je vois une voiture <b>rouge</b>."),
         ("I see a red <b>car</b>.", "Je vois une voiture rouge.", "Je vois une <b>voiture</b> rouge."),
-        (
-            "I see a <b>red</b> car\nthere.",
-            "Je vois une voiture rouge there.",
-            "Je vois une voiture <b>rouge</b>\nthere.",
-        ),
         ("I see a <b>red</b>\u00a0car.", "Je vois une voiture rouge.", "Je vois une voiture <b>rouge</b>."),
         ("I see a \x1b[31mred\x1b[0m car", "Je vois une voiture rouge", "Je vois une voiture \x1b[31mrouge\x1b[0m"),
+        ("I see a <b>red</b>\ncar.", "Je vois une voiture rouge.", "Je vois une voiture\n<b>rouge</b>."),
         ("<b>Red</b> car", "Voiture rouge", "Voiture <b>rouge</b>"),
         ("I see the <i>water</i>.", "Je vois l'eau.", "Je vois l'<i>eau</i>."),
         ("I <u>see <i>a</i></u> car.", "Je vois une voiture.", "Je <u>vois <i>une</i></u> voiture."),
@@ -241,7 +237,7 @@ def test_markdown_emphasis_and_links_follow_the_attention():
     [
         ("<!DOCTYPE html><P CLASS=a>One<p>Two</P >", "<!DOCTYPE html><P CLASS=a>⟨One⟩<p>⟨Two⟩</P >"),
         ("<p>The gate\n   is shut.</p>", "<p>⟨The gate\n   is shut⟩.</p>"),
-        ("The gate<br>is shut.", "⟨The gate<br>is shut⟩."),
+        ("The gate<br>is shut.", "⟨The gate<br> is shut⟩."),
         ("Hi Sam,<br>thanks<br/>Kim", "⟨Hi Sam⟩,<br>⟨thanks⟩<br/>⟨Kim⟩"),
         ('<a title="a > b. C">Go</a>', '<a title="a > b. C">⟨Go⟩</a>'),
         ("<script>a<b; '<p>Hi'</script><pre>Hi</pre><!-- Hi -->", None),
