@@ -14,17 +14,17 @@ STREAMED = 100  # tokens
 
 
 def report(client: httpx.Client, text: str, length: int) -> None:
-    """For each language model, a row for every layer. Each has a passage of its own, so its first map is cold."""
+    """For each language model, a row for every layer. Each starts a word later, so that its first map is cold."""
     info = client.get("/info").json()
     print(f"{info['device']}, {info['dtype']}, {info['kernels']} kernels; {length} tokens; all heads, as JSON; ms")
     for name in (model["name"] for model in info["models"] if model["kind"] == "language model"):
         layers = client.post("/attention-map", json={"model": name, "text": "Once", "max_size": 1}).json()["layers"]
-        warm = passage(client, name, [text], length, len(layers))  # the first long input pays for its memory
-        _prefill(client, name, warm)
+        words = passage(client, name, [text], length, 0).split(" ")
+        *prompts, warm, fresh = (" ".join(words[skipped:]) for skipped in range(len(layers) + 2))
+        _prefill(client, name, warm)  # the first long input pays for its memory
         _timed(client, "/attention-map", model=name, text=warm, layers=layers[1:2] or [0])
         print(f"\n{name}\nlayer  prefill  first map  ratio" + "".join(f"  {zoom:>7}" for zoom in _zooms(length)))
-        for layer in layers:
-            prompt = passage(client, name, [text], length, layer)
+        for layer, prompt in enumerate(prompts):
             asked = {"model": name, "text": prompt, "layers": [layer]}
             prefill, first = _prefill(client, name, prompt), _timed(client, "/attention-map", **asked)
             zooms = [_timed(client, "/attention-map", **asked, **zoom) for zoom in _zooms(length).values()]
@@ -32,8 +32,7 @@ def report(client: httpx.Client, text: str, length: int) -> None:
             print(row + "".join(f"  {zoom:7.0f}" for zoom in zooms), flush=True)
         alone = _stream(client, name)
         with ThreadPoolExecutor(1) as other:
-            prompt = passage(client, name, [text], length, len(layers) + 1)
-            overview = other.submit(_timed, client, "/attention-map", model=name, text=prompt, max_size=32)
+            overview = other.submit(_timed, client, "/attention-map", model=name, text=fresh, max_size=32)
             print(f"a stream alone: {alone}; beside a map of all layers: {_stream(client, name)}", end="")
             print(" (the map ended first)" * overview.done(), flush=True)
             overview.result()
@@ -41,7 +40,7 @@ def report(client: httpx.Client, text: str, length: int) -> None:
 
 def _zooms(length: int) -> dict[str, dict[str, Any]]:
     """Windows at the end of the text, where rows are longest, and the other views of all of it."""
-    end = length - 16  # a passage may come out a few tokens short
+    end = length - min(length // 2, 128)  # the later layers' texts are a few words short
     windows = {"whole": 0, "half": end // 2, "eighth": end - end // 8, "tokens": max(end - 512, 0)}
     zooms: dict[str, dict[str, Any]] = {
         name: {"queries": [start, end], "keys": [start, end]} for name, start in windows.items()

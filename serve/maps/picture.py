@@ -13,11 +13,11 @@ from matplotlib.axes import Axes
 from matplotlib.axis import Axis, YAxis
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.cm import ScalarMappable
-from matplotlib.colors import LogNorm, Normalize, SymLogNorm, TwoSlopeNorm
+from matplotlib.colors import Colormap, LinearSegmentedColormap, LogNorm, Normalize, SymLogNorm, TwoSlopeNorm
 from matplotlib.figure import Figure
 from matplotlib.font_manager import FontProperties
 from matplotlib.textpath import text_to_path
-from matplotlib.ticker import MaxNLocator, StrMethodFormatter
+from matplotlib.ticker import MaxNLocator
 from PIL import Image
 
 from heedful.kernels.maps.trace import Work
@@ -33,6 +33,7 @@ DPI = 200
 TEXT: dict[str, Any] = {"family": FONT, "parse_math": False, "usetex": False}  # so that $x$ stays text
 TITLE, GAP, NAME, BAR = 0.32, 0.16, 0.42, 1.15  # inches above a panel, between two, for an axis's name and for the bar
 SMALLEST, LARGEST = 0.095, 0.3  # inches for a cell with a label
+FADED = LinearSegmentedColormap.from_list("faded", ["white", *colormaps["magma_r"](np.linspace(0.08, 1, 12))])
 FUTURE = 226, 226, 226, 255
 LONG = 100  # keys, beyond which weights are so small that a linear scale would look blank
 AXES = {LanguageModel.kind: ("query", "key"), Translator.kind: ("target", "source"), BagClassifier.kind: ("", "image")}
@@ -62,7 +63,7 @@ def paint(found: "AttentionMap") -> Work[bytes]:
     down = math.ceil(count / across)
     rows, columns = _sides(found, max(across, down))
     left, bottom = rows.widest + NAME, (max(columns.widest, 0.1) if columns.labels else 0.1) + NAME
-    tall = max(down * (rows.inches + TITLE) - TITLE, 1.2)  # the colour bar needs this much
+    tall = max(down * (rows.inches + TITLE) - TITLE, 1.6)  # the colour bar needs this much
     width, height = left + across * (columns.inches + GAP) + BAR, bottom + tall + TITLE + 0.05
     figure = Figure((width, height), DPI, facecolor="white")
     canvas: Any = FigureCanvasAgg(figure)  # its methods have no types
@@ -120,16 +121,17 @@ def _sides(found: "AttentionMap", panels: int) -> list[Side]:
 def _colours(found: "AttentionMap") -> ScalarMappable:
     low, high = float(found.values.min()), float(found.values.max())
     norm: Normalize
+    scheme: Colormap | str
     if low < 0:  # dilution's F, which favours a key where it is negative
-        norm, name = TwoSlopeNorm(0, low, max(high, 1)), "RdBu_r"
+        norm, scheme = TwoSlopeNorm(0, low, max(high, 1)), "RdBu_r"
     elif found.view == "history":
-        norm, name = SymLogNorm(1, 0.5, vmin=0, vmax=high) if high > 100 else Normalize(0, high or 1), "viridis"
+        norm, scheme = SymLogNorm(1, 0.5, vmin=0, vmax=high) if high > 100 else Normalize(0, high or 1), "viridis"
     elif found.key_length > LONG and found.kind != Translator.kind:
         even = min(found.pooling / found.key_length, high or 1)
-        norm, name = LogNorm(even / 100, high or 1, clip=True), "magma_r"
+        norm, scheme = LogNorm(even / 100, high or 1, clip=True), FADED
     else:
-        norm, name = Normalize(0, high or 1), "Blues"
-    return ScalarMappable(norm, colormaps[name])
+        norm, scheme = Normalize(0, high or 1), "Blues"
+    return ScalarMappable(norm, scheme)
 
 
 def _panel(axes: Axes, found: "AttentionMap", values: np.ndarray[Any, Any], colours: ScalarMappable) -> None:
@@ -156,5 +158,8 @@ def _ticks(axis: Axis, side: Side, *, shown: bool) -> None:
         upright = isinstance(axis, YAxis) or side.widest < side.inches / len(side.labels) * 0.9
         axis.set_ticks(range(*side.window), side.labels, rotation=0 if upright else 90, **TEXT)
     else:
-        axis.set_major_locator(MaxNLocator(max(int(side.inches * 1.5), 2), integer=True, steps=[1, 2, 2.5, 4, 5, 10]))
-        axis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
+        start, stop = side.window
+        locator = MaxNLocator(max(int(side.inches * 1.5), 2), integer=True, steps=[1, 2, 2.5, 4, 5, 10])
+        end = stop - (stop - start) * side.widest / 2 / side.inches  # a later label would run into the next panel's
+        ticks = [int(tick) for tick in locator.tick_values(start, stop) if start <= tick < end]
+        axis.set_ticks(ticks, [f"{tick:,}" for tick in ticks], **TEXT)
