@@ -1,7 +1,7 @@
 """A finished map, and its formats."""
 
 import io
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from typing import Any
 
 import numpy as np
@@ -26,8 +26,8 @@ class AttentionMap:
     query_length: int  # of the whole map, in tokens
     key_length: int
     pooling: int  # tokens along each side of a cell
-    query_tokens: list[str] | None = None  # one for each token of the window, however it is pooled
-    key_tokens: list[str] | None = None
+    query_tokens: list[str] | None = field(default=None, repr=False)  # of the window, however it is pooled
+    key_tokens: list[str] | None = field(default=None, repr=False)
     prompt_length: int | None = None  # language models: the tokens before the generated ones
     generated_text: str | None = None
     target: str | None = None  # translators
@@ -56,9 +56,7 @@ class AttentionMap:
         return file.getvalue()
 
     def _json(self) -> Work[bytes]:
-        given = {
-            field.name: value for field in fields(AttentionMap) if (value := getattr(self, field.name)) is not None
-        }
+        given = {each.name: value for each in fields(AttentionMap) if (value := getattr(self, each.name)) is not None}
         arrays = {name: given.pop(name) for name in ("weights", "history", "died_at") if name in given}
         parts = [orjson.dumps(given)[:-1]]
         for name, array in arrays.items():
