@@ -5,6 +5,7 @@ import { clamp, precise } from "./format.js";
 
 export const dark = matchMedia("(prefers-color-scheme: dark)");
 
+const POWERS = "⁰¹²³⁴⁵⁶⁷⁸⁹";
 const LIGHT = ramp(["#f6f2e9", "#fbe0b0", "#f8b069", "#e8703a", "#b5324a", "#651a55", "#1e1033"]);
 const DARK = ramp(["#25252b", "#3a2652", "#77295f", "#bd3f4b", "#ec7a35", "#fabf62", "#fff6d5"]);
 
@@ -29,8 +30,8 @@ export function scaleFor({ view, key_length }, tile) {
 
 /** Logarithmic, and deep enough to show weight spread evenly. It depends on the length alone, so maps compare. */
 function weightScale(length) {
-  const decades = Math.max(2, Math.ceil(Math.log10(length)));
-  const ticks = Array.from({ length: decades + 1 }, (_, n) => precise(10 ** (n - decades)));
+  const decades = Math.max(3, Math.ceil(Math.log10(length)));
+  const ticks = Array.from({ length: decades + 1 }, (_, n) => (n < decades ? `10⁻${POWERS[decades - n]}` : "1"));
   return { name: "weight", ticks, share: (value) => clamp(1 + Math.log10(value) / decades, 0, 1) };
 }
 

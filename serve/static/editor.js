@@ -19,11 +19,10 @@ export class Editor {
     this.#area = h("textarea", { "aria-label": name, rows, spellcheck: "false", dir: "auto" }, text);
     this.element = h("div", { class: "editor" }, this.#area, this.#held);
 
-    const open = ([file]) =>
-      status.run(`Opening ${file.name}…`, async () => {
-        this.set(await read(file), file.name);
-        submit();
-      });
+    const open = async ([file]) => {
+      await status.run(`Opening ${file.name}…`, async () => this.set(await read(file), file.name));
+      if (!status.failed) submit();
+    };
     this.openButton = fileButton("Open a text file…", {}, open);
     onDrop(this.element, open);
 

@@ -6,6 +6,8 @@ export const PROMPT =
   "Harwood came up from the harbour, and found Miss Ellery waiting at the gate.\n" +
   '"Where is old Tobias';
 
+export const EXAMPLE_SEED = 8; // the first text is the same at each visit
+
 export const PASSAGE =
   "Tobias Finch kept the lighthouse, and Marian Grey kept the inn. " +
   "When the storm came, Tobias Finch left the lighthouse, and Marian Grey left the inn.";

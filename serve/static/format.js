@@ -4,7 +4,7 @@ import { h } from "./dom.js";
 
 const NUMBER = new Intl.NumberFormat("en", { maximumFractionDigits: 0 });
 const PRECISE = new Intl.NumberFormat("en", { maximumSignificantDigits: 3 });
-const CONTEXT = 8; // tokens on each side of a quoted one
+const CONTEXT = 12; // tokens on each side of a quoted one
 
 export const clamp = (value, low, high) => Math.max(low, Math.min(high, value));
 
@@ -31,7 +31,7 @@ export function quote(tokens, position) {
   return h(
     "span",
     { class: "quote" },
-    h("span", {}, h("bdi", {}, join(position - CONTEXT, position) + space)),
+    h("span", {}, join(position - CONTEXT, position) + space),
     h("mark", {}, label(token || space)),
     h("span", {}, join(position + 1, position + 1 + CONTEXT)),
   );

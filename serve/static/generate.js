@@ -4,7 +4,7 @@ import { post, stream } from "./api.js";
 import { button, field, meter, modelOptions, select } from "./controls.js";
 import { h } from "./dom.js";
 import { Editor } from "./editor.js";
-import { PROMPT } from "./examples.js";
+import { EXAMPLE_SEED, PROMPT } from "./examples.js";
 import { count, label, quote, whole } from "./format.js";
 import { Memory } from "./memory.js";
 import { Status } from "./status.js";
@@ -12,7 +12,7 @@ import { Transcript } from "./transcript.js";
 
 const LIT = 32; // positions asked for with each token
 const LISTED = 6;
-const FAR = 10; // tokens
+const FAR = 30; // tokens
 
 export const generate = {
   title: "Watch it write",
@@ -26,13 +26,12 @@ function create(models) {
   const status = new Status();
   const editor = new Editor({ name: "Prompt", text: PROMPT, rows: 3, status, submit: () => start() });
   const model = select(modelOptions(models), () => start());
-  const length = h("input", { type: "number", min: 1, max: 2048, value: 120, required: true });
-  const temperature = h("input", { type: "number", min: 0, max: 2, step: "any", value: 0.7, required: true });
+  const length = h("input", { type: "number", min: 1, max: 2048, value: 80, required: true });
+  const temperature = h("input", { type: "number", min: 0, max: 2, step: "any", value: 0.8, required: true });
   const stop = button("Stop", halt, { class: "while-busy" });
   const transcript = new Transcript(inspect);
   const memory = new Memory((fading) => transcript.fade(fading));
-  const attended = h("div", { class: "attended", "aria-live": "off" });
-
+  const attended = h("div", { class: "attended" });
   let writing = false;
 
   function inspect(position) {
@@ -96,7 +95,7 @@ function create(models) {
     ),
   );
   attended.append(...describe());
-  start(1);
+  start(EXAMPLE_SEED);
   return [
     form,
     status.element,

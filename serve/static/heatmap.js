@@ -6,6 +6,7 @@ import { eachFrame, h } from "./dom.js";
 import { clamp, count, precise, quote, whole } from "./format.js";
 
 const HELP = "Heat map. Arrow keys read cells, Shift with an arrow moves, plus and minus zoom, and 0 shows all.";
+const PAD = 8; // pixels above the plot and to its right
 const SLACK = 1e-6; // tokens, against rounding
 
 export class Heatmap {
@@ -64,7 +65,7 @@ export class Heatmap {
   get plot() {
     const width = this.canvas.clientWidth;
     const margin = width < 440 ? 54 : 76;
-    return { left: margin, top: 4, side: width - margin - 4, margin };
+    return { left: margin, top: PAD, side: width - margin - PAD, margin };
   }
 
   #redraw = eachFrame(() => {
@@ -72,6 +73,7 @@ export class Heatmap {
     canvas.width = canvas.height = Math.round(canvas.clientWidth * devicePixelRatio);
     this.#readout.hidden = true;
     this.legend.replaceChildren();
+    canvas.classList.toggle("empty", !this.#tile);
     if (!this.text || !canvas.width) return;
     const context = canvas.getContext("2d");
     context.scale(devicePixelRatio, devicePixelRatio);

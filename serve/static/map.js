@@ -31,25 +31,21 @@ function create(served) {
 
   const camera = new Camera();
   const status = new Status();
-  const editor = new Editor({ name: "Text to map", text, rows: 2, status, submit });
+  const editor = new Editor({ name: "Text to map", text, rows: 2, status, submit: show });
   const first = select(modelOptions(models), changeModel);
   const second = select([["", "nothing"], ...modelOptions(models)], show);
   const panels = [new Panel(camera), new Panel(camera)];
-
-  function submit() {
-    if (editor.text !== text) camera.reset();
-    text = editor.text;
-    show();
-  }
 
   function changeModel() {
     const untouched = editor.text === example;
     example = exampleFor(models[first.selectedIndex]);
     if (untouched) editor.set(example);
-    submit();
+    show();
   }
 
   function show() {
+    if (editor.text !== text) camera.reset();
+    text = editor.text;
     status.say(MEANINGS[view], "done");
     panels[0].show(models[first.selectedIndex], text, view);
     panels[1].show(models[second.selectedIndex - 1], text, view);
@@ -67,7 +63,7 @@ function create(served) {
         field("Model", first),
         models.length > 1 && field("Compare with", second),
         segments("What to show", VIEWS, (chosen) => ((view = chosen), show())),
-        h("div", { class: "actions" }, editor.openButton, button("Map", submit, { class: "primary" })),
+        h("div", { class: "actions" }, editor.openButton, button("Map", show, { class: "primary" })),
       ),
     ),
     status.element,

@@ -33,7 +33,8 @@ export class Memory {
   /** Takes the ids as they were sampled, since their text might be split otherwise if it were read again. */
   async load(ids, signal) {
     if (!this.#forgets) return;
-    const asked = { model: this.#model.name, token_ids: ids, view: "history", heads: [0], max_size: 1, tokens: false };
+    const least = { heads: [0], queries: [0, 1], max_size: 1, tokens: false }; // only died_at is wanted
+    const asked = { model: this.#model.name, token_ids: ids, view: "history", ...least };
     const { died_at } = await post("attention-map", asked, signal);
     const radio = radioGroup();
     const option = (number, ...content) =>
@@ -82,6 +83,8 @@ export class Memory {
     const context = strip.getContext("2d");
     context.clearRect(0, 0, strip.width, 1);
     context.fillStyle = getComputedStyle(strip).color;
+    context.globalAlpha = 0.13;
+    context.fillRect(0, 0, Math.ceil((this.#now + 1) / perColumn), 1);
     alive.forEach((keys, column) => {
       context.globalAlpha = keys && Math.min(1, 0.25 + keys / perColumn); // a lone survivor in a book still shows
       context.fillRect(column, 0, 1, 1);

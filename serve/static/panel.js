@@ -12,6 +12,7 @@ import { Tile } from "./tile.js";
 
 const CELLS = 320; // a side of the heat map
 const THUMBNAIL_CELLS = 64;
+const LONG = 2000; // tokens, past which the first layer is shown without waiting for the others
 const FORMATS = { png: "PNG", json: "JSON", npy: "NumPy" };
 
 export class Panel {
@@ -19,7 +20,8 @@ export class Panel {
   #model;
   #subject; // what every request says: the model, the text and the view
   #chosen; // {layer, head}
-  #overview = new Overview((chosen) => this.#choose(chosen));
+  #wanted; // the user's choice, which outlasts the text
+  #overview = new Overview((chosen) => this.#choose((this.#wanted = chosen)));
   #title = h("h3");
   #reading = new Status();
   #zooming = new Status();
@@ -53,7 +55,9 @@ export class Panel {
     const languages = model?.pairs?.[0];
     const same = model === this.#model && text === this.#subject?.text && view === this.#subject.view;
     if (same && ![this.#reading, this.#zooming].some((status) => status.failed)) return;
-    if (model !== this.#model) this.#chosen = undefined;
+    if (model !== this.#model) this.#wanted = undefined;
+    else if (text === this.#subject?.text) this.#wanted = this.#chosen ?? this.#wanted; // the same head in another view
+    this.#chosen = undefined;
     this.#model = model;
     this.#subject = { model: model?.name, text, view, languages };
     this.#reading.cancel();
@@ -64,29 +68,34 @@ export class Panel {
   }
 
   async #read(signal) {
-    const model = this.#model;
-    this.#title.textContent = model.name;
-    this.element.classList.add("waiting");
+    this.#title.textContent = this.#model.name;
+    this.#overview.element.inert = true;
     if (!this.#subject.text.trim()) throw new Error("Write or open a text to map.");
-    // /info gives a language model's shape, so one layer is enough here. A translator's shape comes with its answer.
-    const probe = await this.#fetch({ layers: model.layers && [0], max_size: 1, tokens: true }, signal);
-    const layers = model.layers ?? probe.layers.length;
-    const tokens = count(probe.key_length, "token");
-    this.#heatmap.reset(probe);
-    this.#overview.reset(layers, probe.heads.length);
-    this.element.classList.remove("waiting");
-    if (this.#chosen) this.#choose(this.#chosen);
+    const { text, layers, heads } = await this.#survey(signal);
+    const tokens = count(text.key_length, "token");
+    this.#heatmap.reset(text);
+    this.#overview.reset(layers, heads);
+    this.#overview.element.inert = false;
+    const early = this.#wanted ?? (text.key_length > LONG && { layer: 0, head: 0 });
+    if (early) this.#choose(early);
 
     for (let layer = 0; layer < layers; layer++) {
       this.#reading.say(`${tokens}. Mapping layer ${layer}…`);
       const answer = await this.#fetch({ layers: [layer], max_size: THUMBNAIL_CELLS }, signal);
-      this.#overview.fill(
-        layer,
-        answer.heads.map((head) => new Tile(answer, head)),
-      );
+      const tiles = answer.heads.map((head) => new Tile(answer, head));
+      this.#overview.fill(layer, tiles);
     }
     if (!this.#chosen) this.#choose(this.#overview.mostStriking());
     return tokens;
+  }
+
+  /** The tokens and the model's shape. A language model is spared all but one row: its queries are its keys. */
+  async #survey(signal) {
+    const { layers, heads } = this.#model;
+    const least = layers && { layers: [0], queries: [0, 1] };
+    const text = await this.#fetch({ ...least, max_size: 1, tokens: true }, signal);
+    if (layers) return { text: { ...text, query_tokens: text.key_tokens }, layers, heads };
+    return { text, layers: text.layers.length, heads: text.heads.length };
   }
 
   #choose(chosen) {
@@ -97,7 +106,7 @@ export class Panel {
   }
 
   #fetchWindow() {
-    if (!this.#ready) return;
+    if (!this.#chosen) return;
     const options = this.#inView;
     if (options.queries[0] >= options.queries[1] || options.keys[0] >= options.keys[1]) return this.#zooming.cancel();
     this.#zooming.run("Drawing…", async (signal) => {
@@ -110,7 +119,7 @@ export class Panel {
   }
 
   #download(format) {
-    if (!this.#ready) return;
+    if (!this.#chosen) return;
     const { model, view } = this.#subject;
     const name = `${model}-${view}-layer${this.#chosen.layer}-head${this.#chosen.head}.${format}`;
     this.#saving.run("Preparing…", async (signal) => {
@@ -120,10 +129,6 @@ export class Panel {
 
   #fetch(options, signal) {
     return post("attention-map", { ...this.#subject, tokens: false, ...options }, signal);
-  }
-
-  get #ready() {
-    return this.#chosen && this.#heatmap.text;
   }
 
   get #inView() {

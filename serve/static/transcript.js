@@ -5,7 +5,7 @@ import { eachFrame, h, onSteps, svg } from "./dom.js";
 import { clamp, count, label, percent, whole } from "./format.js";
 
 const PAGE = 1500; // tokens
-const THREADS = 4;
+const THREADS = 5;
 
 export class Transcript {
   texts = []; // by position
@@ -107,7 +107,8 @@ export class Transcript {
 
   #span(position) {
     const kind = position >= this.promptLength ? "new" : position === 0 && "start";
-    const span = h("span", { class: kind, "data-position": position }, this.texts[position]);
+    const text = this.texts[position];
+    const span = h("span", { class: kind, "data-position": position, "data-break": text === "\n" }, text);
     this.#spans.set(position, span);
     return span;
   }
