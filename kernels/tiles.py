@@ -15,7 +15,7 @@ from torch import Tensor
 
 LOG2E = tl.constexpr(math.log2(math.e))
 PAD = 128  # buffers are padded to this many rows, which every tile size divides
-LENGTHS = ("queries", "past", "first", "chunk", "chunks", "width")
+LENGTHS = ("queries", "past", "first", "chunk", "chunks", "width", "layer", "splits", "batch")
 
 
 class Tiling(NamedTuple):
@@ -44,9 +44,14 @@ def round_up(n: int, step: int = PAD) -> int:
     return -(-n // step) * step
 
 
+def tile_size(n: int) -> int:
+    """The smallest side of a matmul's tile that holds n: a power of two, and at least 16."""
+    return max(16, 1 << (n - 1).bit_length())
+
+
 def widened(x: Tensor) -> Tensor:
-    """x with a head size that is a power of two and at least 16. The zeros change no dot product."""
-    extra = max(16, 1 << (x.shape[3] - 1).bit_length()) - x.shape[3]
+    """x with its heads padded to a tile. The zeros change no dot product."""
+    extra = tile_size(x.shape[3]) - x.shape[3]
     return torch.nn.functional.pad(x, (0, extra)) if extra else x
 
 

@@ -1,33 +1,17 @@
-"""A language model's attention layer: projections, positions, the cache, and one of three operators."""
+"""A language model's attention layer: its weights, and how they make q, k and v."""
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import rms_norm
 
-from heedful.kernels.dilution.op import dilution_attention
 from heedful.kernels.selective.bound import margin
-from heedful.kernels.selective.op import selective
-from heedful.kernels.softmax import softmax_attention
-from heedful.model.cache import Cache
 from heedful.model.lm_config import LMConfig
-from heedful.model.sight import Sight
 
 ROUNDING = 1.02  # how far 16-bit arithmetic can stretch a product of two normalised vectors
 
-
-@dataclass(frozen=True)
-class Pass:
-    """What the layers share during one call of the model."""
-
-    positions: Tensor  # [length]
-    rotation: tuple[Tensor, Tensor] | None  # RoPE's cosines and signed sines, each [length, head_dim]
-    cache: Cache | None
-    observer: Callable[[Sight], None] | None
-    memory: list[Tensor] | None  # gains each selective layer's memory loss
+Rotation = tuple[Tensor, Tensor]  # RoPE's cosines and signed sines, each [*positions' shape, head_dim]
 
 
 class Attention(nn.Module):
@@ -48,57 +32,30 @@ class Attention(nn.Module):
         gap = 2 * math.sqrt(self.config.head_dim) * self.gain.abs().max().item() * ROUNDING
         return gap + margin(max_length, self.gain.dtype)
 
-    def forward(self, x: Tensor, step: Pass) -> Tensor:
-        """[batch, length, width] to the same."""
-        q, k, v = self._project(x, step)
-        cache = step.cache.layers[self.layer] if step.cache else None
-        history, positions = None, step.positions
-        if cache:
-            k, v = cache.append(k, v, positions)
-            history, positions = cache.history, cache.positions
-        if step.observer:
-            step.observer(Sight(self.layer, self.operator, q, k, v, history, positions))
+    def heads(self, qkv: Tensor, last_key: Tensor | None, turn: Rotation | None) -> tuple[Tensor, ...]:
+        """From the projection [batch, length, features]: q, k and v [batch, length, heads, head_dim], and a last key.
 
-        if self.operator == "selective":
-            length, measure = q.shape[2], step.memory is not None
-            # For one query, finding the dead keys costs as much as attending to them.
-            y, history, held = selective(q, k, v, history, skip=length > 1, keep=cache is not None, measure=measure)
-            if step.memory is not None:
-                step.memory.append(held.mean() / (length * (length + 1) / 2))
-        elif self.operator == "dilution":
-            y, history = dilution_attention(q, k, v, history=history, return_history=True)
-        else:
-            y = softmax_attention(q, k, v)
-
-        if cache:
-            cache.history = history
-        out: Tensor = self.out(y.transpose(1, 2).flatten(2))
-        return out
-
-    def _project(self, x: Tensor, step: Pass) -> tuple[Tensor, Tensor, Tensor]:
-        """q, k and v as [batch, heads, length, head_dim], laid out token by token."""
+        A last key [batch, 1, kv_heads, head_dim] is what key shift carries from one call to the next.
+        """
         size, eps = [self.config.head_dim], self.config.norm_eps
-        q, k, v = self.qkv(x).unflatten(-1, (-1, *size)).split(self.split, 2)
-        with torch.autocast(x.device.type, enabled=False):  # or the norms would widen q and k to float32
+        q, k, v = qkv.unflatten(-1, (-1, *size)).split(self.split, 2)
+        before, last_key = torch.zeros_like(k[:, :1]) if last_key is None else last_key, k[:, -1:]
+        with torch.autocast(qkv.device.type, enabled=False):  # or the norms would widen q and k to float32
             if self.shift is not None:
-                k = torch.lerp(k, self._previous_keys(k, step), self.shift.to(k.dtype)[:, None])
+                k = torch.lerp(k, torch.cat([before, k[:, :-1]], 1), self.shift.to(k.dtype)[:, None])
             if self.gain is not None:
                 q, k = rms_norm(q, size, eps=eps) * self.gain.to(q.dtype)[:, None], rms_norm(k, size, eps=eps)
-            if step.rotation:
-                cos, sin = (part.to(q.dtype)[:, None] for part in step.rotation)
+            if turn:
+                cos, sin = (part.to(q.dtype).unsqueeze(-2) for part in turn)
                 q, k = (part * cos + part.roll(size[0] // 2, -1) * sin for part in (q, k))
-        return q.transpose(1, 2), k.transpose(1, 2), v.transpose(1, 2)
-
-    def _previous_keys(self, k: Tensor, step: Pass) -> Tensor:
-        cache = step.cache.layers[self.layer] if step.cache else None
-        before = cache.last_key if cache and cache.last_key is not None else torch.zeros_like(k[:, :1])
-        if cache:
-            cache.last_key = k[:, -1:].clone()
-        return torch.cat([before, k[:, :-1]], 1)
+        return q, k, v, last_key
 
 
-def rotation(positions: Tensor, config: LMConfig) -> tuple[Tensor, Tensor]:
-    """RoPE that pairs channel m with channel m + head_dim / 2."""
+def rotation(positions: Tensor, config: LMConfig) -> Rotation | None:
+    """RoPE that pairs channel m with channel m + head_dim / 2, if the model has it."""
+    if config.positions != "rope":
+        return None
     exponents = torch.arange(0, config.head_dim, 2, device=positions.device) / config.head_dim
-    angles = positions[:, None] * config.rope_theta**-exponents
-    return angles.cos().repeat(1, 2), torch.cat([-angles.sin(), angles.sin()], 1)
+    angles = positions[..., None] * config.rope_theta**-exponents
+    cos, sin = angles.cos(), angles.sin()
+    return torch.cat([cos, cos], -1), torch.cat([-sin, sin], -1)

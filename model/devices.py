@@ -1,6 +1,9 @@
-"""Choosing a device."""
+"""Choosing a device, and sending numbers to it."""
 
+import numpy as np
 import torch
+from numpy.typing import ArrayLike
+from torch import Tensor
 
 from heedful.model.errors import InputError
 
@@ -18,3 +21,9 @@ def pick_device(name: str | torch.device | None = None) -> torch.device:
     if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
         raise InputError(f"device {device} was asked for, but PyTorch finds {torch.cuda.device_count()} CUDA devices")
     return device
+
+
+def upload(values: ArrayLike, device: torch.device) -> Tensor:
+    """Numbers from the host as a tensor on `device`, without waiting for the work that is queued there."""
+    tensor = torch.from_numpy(np.ascontiguousarray(values))
+    return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor

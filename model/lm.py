@@ -2,19 +2,21 @@
 
 import math
 from collections.abc import Callable
-from typing import Self
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import linear, rms_norm, silu
+from torch.nn.functional import rms_norm
 
-from heedful.model.attention import Attention, Pass, rotation
+from heedful.kernels.linear import linear
+from heedful.model.attention import Attention, rotation
 from heedful.model.base import Model
 from heedful.model.cache import Cache
 from heedful.model.checkpoint import Checkpoint
 from heedful.model.errors import InputError
 from heedful.model.lm_config import LMConfig
 from heedful.model.sight import Sight
+from heedful.model.steps import Pass, Step
 from heedful.model.tokenizer import Tokenizer
 
 
@@ -28,11 +30,11 @@ class Block(nn.Module):
         self.down = nn.Linear(config.hidden, config.width, bias=False)
         nn.init.zeros_(self.down.weight)
 
-    def forward(self, x: Tensor, step: Pass) -> Tensor:
-        x = x + self.attention(self.attention_norm(x), step)
-        gate, value = self.up(self.mlp_norm(x)).chunk(2, -1)
-        update: Tensor = self.down(silu(gate) * value)
-        return x + update
+    def forward(self, x: Tensor, step: Step) -> Tensor:
+        y = step.attend(self.attention, step.project(x, self.attention.qkv.weight, norm=self.attention_norm))
+        x = step.project(y, self.attention.out.weight, residual=x)
+        y = step.project(x, self.up.weight, norm=self.mlp_norm, gated=True)
+        return step.project(y, self.down.weight, residual=x)
 
 
 class LanguageModel(Model):
@@ -93,14 +95,23 @@ class LanguageModel(Model):
         stop = start + input_ids.shape[1]
         if cache and stop > cache.max_length:
             raise InputError(f"the cache was made for {cache.max_length} tokens, and this would make {stop}")
-        positions = torch.arange(start, stop, device=input_ids.device)
-        turn = rotation(positions, self.config) if self.config.positions == "rope" else None
-        step = Pass(positions, turn, cache, observer, memory)
-        x = rms_norm(self.embedding(input_ids), [self.config.width], eps=self.config.norm_eps)
-        for block in self.blocks:
-            x = block(x, step)
+        step = self.new_pass(start, stop, caches=cache.layers if cache else None, observer=observer, memory=memory)
+        x = self.run_layers(self.embed(input_ids), step)
         if cache:
             cache.length = stop
+        return x
+
+    def new_pass(self, start: int, stop: int, **fields: Any) -> Pass:
+        """The step for the positions from `start` to `stop`."""
+        positions = torch.arange(start, stop, device=self.device)
+        return Pass(positions, rotation(positions, self.config), **fields)
+
+    def embed(self, input_ids: Tensor) -> Tensor:
+        return rms_norm(self.embedding(input_ids), [self.config.width], eps=self.config.norm_eps)
+
+    def run_layers(self, x: Tensor, step: Step, layers: range | None = None) -> Tensor:
+        for layer in range(self.config.layers) if layers is None else layers:
+            x = self.blocks[layer](x, step)
         return x
 
     def logits(self, features: Tensor) -> Tensor:

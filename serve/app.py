@@ -11,11 +11,11 @@ from heedful import __version__
 from heedful.model.base import Model
 from heedful.model.lm import LanguageModel
 from heedful.serve.body_limit import BodyLimit
-from heedful.serve.engine.admission import Admission
-from heedful.serve.engine.engine import Engine, cache_budget
+from heedful.serve.engine.engine import Engine
 from heedful.serve.engine.limits import MAX_CONTEXT, MAX_QUEUE
+from heedful.serve.engine.runner import cache_budget
 from heedful.serve.models import of_kind
-from heedful.serve.routes import bags, libretranslate, maps, status, tgi
+from heedful.serve.routes import bags, libretranslate, maps, status, tgi, viewer
 from heedful.serve.routes.wire import TgiRoute
 
 
@@ -32,11 +32,18 @@ def create_app(
     Routes find each language model's engine in `app.state.engines`, under the model's name.
     """
     app = FastAPI(title="heedful", version=__version__, redirect_slashes=False, lifespan=_lifespan)
-    app.state.engines, admission = {}, None
-    for name, model in of_kind(models, LanguageModel).items():
-        admission = admission or Admission(cache_budget(model, cache_gib), max_queue)
-        app.state.engines[name] = Engine(model, max_context=max_context, evict=evict, admission=admission)
-    for family in (tgi, status, libretranslate, bags, maps):
+    generators = of_kind(models, LanguageModel)
+    app.state.engines = {
+        name: Engine(
+            model,
+            max_context=max_context,
+            cache_gib=cache_budget(model, cache_gib, sharers=len(generators)) / 2**30,
+            max_queue=max_queue,
+            evict=evict,
+        )
+        for name, model in generators.items()
+    }
+    for family in (tgi, status, libretranslate, bags, maps, viewer):
         app.include_router(family.router(models))
     app.add_middleware(BodyLimit)
     app.add_exception_handler(HTTPException, _no_such_route)

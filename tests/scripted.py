@@ -13,7 +13,7 @@ EOS = None  # in a script
 
 
 class Scripted(LanguageModel):
-    """Writes `pieces` (text, bytes or EOS), a token each, over and over, after any prompt of one chunk."""
+    """Writes `pieces` (text, bytes or EOS), a token each, over and over, after any prompt."""
 
     def __init__(self, *pieces):
         like = tiny_lm(layers=1)
@@ -22,32 +22,40 @@ class Scripted(LanguageModel):
         spelt = {3 + place: p.encode() if isinstance(p, str) else p for place, p in enumerate(pieces)}
         self.tokenizer.bytes_of = lambda token: spelt.get(token) or like.tokenizer.bytes_of(token)
 
-    def features(self, input_ids, cache, **_):
-        cache.calls = getattr(cache, "calls", -1) + 1
-        cache.length += input_ids.shape[1]
-        return torch.tensor([[self.script[cache.calls % len(self.script)]]])
+    def embed(self, input_ids):
+        return input_ids
+
+    def run_layers(self, x, *_):
+        return x
 
     def logits(self, features):
-        return torch.nn.functional.one_hot(features, self.config.vocab_size) * 50.0
+        following = dict(zip(self.script, self.script[1:], strict=False))
+        tokens = torch.tensor([following.get(token, self.script[0]) for token in features.tolist()])
+        return torch.nn.functional.one_hot(tokens, self.config.vocab_size) * 50.0
 
 
 class Gate:
-    """Records the ids of each call of a model. While it is shut, a call waits inside the model."""
+    """Records the ids of each chunk and each decode step. While it is shut, a call waits inside the model."""
 
     def __init__(self, model):
         self.calls, self.fails_on, self._open = [], None, threading.Event()
         self.open, self.shut = self._open.set, self._open.clear
         self.open()
-        features = model.features
+        embed = model.embed
 
-        def gated(input_ids, *args, **options):
-            self.calls.append(input_ids[0].tolist())
+        def gated(input_ids):
+            self.calls.append(input_ids.flatten().tolist())
             assert self._open.wait(30)
             if self.fails_on in self.calls[-1]:
                 raise torch.OutOfMemoryError("a secret")
-            return features(input_ids, *args, **options)
+            return embed(input_ids)
 
-        model.features = gated
+        model.embed = gated
 
     def wait_for_call(self):
         wait_until(lambda: self.calls)
+
+
+def is_empty(engine):
+    stats = engine.stats
+    return not engine.busy and stats.free_pages == stats.pages

@@ -1,6 +1,8 @@
 """`heedful serve`."""
 
+import gc
 import socket
+import sys
 from argparse import Namespace
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,6 +10,8 @@ from pathlib import Path
 from heedful.model.errors import InputError
 from heedful.options import Groups, add_device, load_model
 from heedful.serve.engine.limits import MAX_CONTEXT, MAX_QUEUE
+
+SWITCH_INTERVAL = 0.0005  # seconds for which another thread may keep an engine from the interpreter; Python's is 0.005
 
 
 def register(groups: Groups) -> None:
@@ -25,10 +29,15 @@ def register(groups: Groups) -> None:
         "--max-context", type=int, default=MAX_CONTEXT, help="tokens in a prompt and its output (default: %(default)s)"
     )
     parser.add_argument(
-        "--cache-gib", type=float, help="for all models' caches together (default: 4, or half of a GPU's free memory)"
+        "--cache-gib",
+        type=float,
+        help="for all models' caches together (default: 4 each, or half of a GPU's free memory)",
     )
     parser.add_argument(
-        "--max-queue", type=int, default=MAX_QUEUE, help="waiting requests before a 429 (default: %(default)s)"
+        "--max-queue",
+        type=int,
+        default=MAX_QUEUE,
+        help="a model's waiting requests before a 429 (default: %(default)s)",
     )
     parser.add_argument("--no-evict", action="store_true", help="keep dead selective keys in the cache")
 
@@ -53,6 +62,8 @@ def run(args: Namespace) -> None:
         )
         host = f"[{args.host}]" if ":" in args.host else args.host
         print(f"Serving {', '.join(models)} at http://{host}:{listener.getsockname()[1]}", flush=True)
+        gc.freeze()  # or each full collection would walk all of PyTorch, and stop every stream meanwhile
+        sys.setswitchinterval(SWITCH_INTERVAL)
         uvicorn.Server(uvicorn.Config(app)).run([listener])
 
 

@@ -9,7 +9,7 @@ import triton
 import triton.language as tl
 
 from heedful.kernels.dilution.passes import demand, dilute
-from heedful.kernels.selective.votes import _sums, _votes
+from heedful.kernels.selective.votes import cast_votes, running_sums
 from heedful.kernels.tiles import LOG2E, head_of, kernel, load_rows, matmul, triangle, unit
 
 INTERPRETED = tl.constexpr(triton.knobs.runtime.interpret)
@@ -57,8 +57,8 @@ def selective(
     for m in range(first, queries, BM):
         rows = m + tl.arange(0, BM)
         if Voter is not None:
-            votes = _votes(k0, load_rows(head_of(Voter[0], zero, zero), rows, queries, D), key, rows, past, queries)
-            f = _sums(votes, earlier, carry + before / scale, k0)
+            votes = cast_votes(k0, load_rows(head_of(Voter[0], zero, zero), rows, queries, D), key, rows, past, queries)
+            f = running_sums(votes, earlier, carry + before / scale, k0)
             carry += tl.sum(votes, 1)
             dead += tl.sum((f > bound / scale).to(tl.int32), 1)
             f = tl.trans(f)

@@ -17,6 +17,8 @@ from heedful.kernels.tiles import PAD, Tiling, aligned, round_up, row_dots, stri
 
 CHUNK = 1024  # queries that share a list of live keys
 SCRATCH = 2**27  # float32 elements in a scratch matrix, unless PAD rows need more
+PROGRAMS = 768  # that fill an H100 twice
+SPLIT = 4096  # the fewest slots that are worth a split
 
 TILINGS = {
     "count": {128: Tiling(64, 128, 4, 3), 256: Tiling(64, 128, 8, 2), 512: Tiling(32, 64, 4, 1)},
@@ -71,6 +73,30 @@ def _new_scratch(q: Tensor, plan: list[Span]) -> Tensor:
     return q.new_empty(len(q) * max(span.chunks * span.chunk * span.width for span in plan), dtype=torch.float32)
 
 
+def _attend_span(
+    q: Tensor, k: Tensor, v: Tensor, lists: Lists, bias: Tensor, span: Span, scale: float, out: Tensor, lse: Tensor
+) -> None:
+    """Write the span's rows of `out` and `lse`. A few rows on a long cache fill the chip by splitting their lists."""
+    (batch, n_heads, queries, head_dim), tiling = q.shape, tiling_for(TILINGS["forward"], q)
+    rows = slice(span.first, span.first + span.chunks * span.chunk)
+    out, lse = out[:, :, rows], lse[:, :, rows, None]
+    pair = n_heads % 2 == 0 and q.itemsize == 2 and head_dim <= 64
+    grid = batch * n_heads // (1 + pair), lse.shape[2] // tiling.rows
+    splits = max(1, min(PROGRAMS // (grid[0] * grid[1]), span.width // SPLIT))
+    outs, lses = (x if splits == 1 else lse.new_empty(batch * splits, *x.shape[1:]) for x in (out, lse))
+    heads.forward[*grid, splits](
+        strided(q), strided(k), strided(v), lists.keys, lists.old, bias, strided(outs), strided(lses),
+        queries, k.shape[2] - queries, *span, scale, n_heads, n_heads // k.shape[1], pair, head_dim, **tiling.options,
+    )  # fmt: skip
+    if splits > 1:
+        outs, lses = outs.unflatten(0, (batch, splits)), lses.unflatten(0, (batch, splits))
+        top = lses.amax(1, keepdim=True).nan_to_num_(posinf=0)  # so that the padding's +inf stays
+        masses = ((lses - top) * scale).exp_()
+        total = masses.sum(1)
+        lse.copy_(top[:, 0] + total.log() / scale)
+        out.copy_((outs * masses[:, :, :, : out.shape[2]]).sum(1) / total[:, :, : out.shape[2]])
+
+
 class _Selective(torch.autograd.Function):
     @staticmethod
     def forward(
@@ -90,23 +116,14 @@ class _Selective(torch.autograd.Function):
         history, held = history.clone(), history.new_zeros(batch)
         plan = list(spans(batch, queries, past))
         kept: list[Tensor] = []
-        bias, by_votes, tiling = (
-            _new_scratch(q, plan),
-            tiling_for(TILINGS["votes"], q),
-            tiling_for(TILINGS["forward"], q),
-        )
-        pair = n_heads % 2 == 0 and q.itemsize == 2 and head_dim <= 64
+        bias, by_votes = _new_scratch(q, plan), tiling_for(TILINGS["votes"], q)
         for span in plan:
             lists, sizes = live_lists(q, k, history, limit, span, scale), (queries, past, *span, scale)
             votes.write_bias[batch * span.chunks, span.width // by_votes.keys](
                 strided(q), strided(k), *lists, bias, held if measure else None, None, *sizes,
                 head_dim, **by_votes.options,
             )  # fmt: skip
-            rows = min(span.chunks * span.chunk, round_up(queries) - span.first)
-            heads.forward[batch * n_heads // (1 + pair), rows // tiling.rows](
-                strided(q), strided(k), strided(v), lists.keys, lists.old, bias, strided(out), lse, *sizes,
-                n_heads, n_heads // k.shape[1], pair, head_dim, **tiling.options,
-            )  # fmt: skip
+            _attend_span(q, k, v, lists, bias, span, scale, out, lse)
             if grad:
                 kept.extend(lists)
         ctx.save_for_backward(q, k, v, out, lse, *kept)

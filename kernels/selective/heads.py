@@ -19,20 +19,24 @@ def _absorb(state: tl.tuple, q: tl.tensor, k: tl.tensor, v: tl.tensor, bias: tl.
 
 
 @triton.jit
-def _finish(state: tl.tuple, Out: tl.tuple, Lse: tl.tensor, rows: tl.tensor, queries: int, scale: float) -> None:
+def _finish(state: tl.tuple, Out: tl.tuple, Lse: tl.tuple, rows: tl.tensor, count: int, scale: float) -> None:
     acc, top, mass = state
-    store_rows(Out, rows, queries, acc / mass[:, None])
-    tl.store(Lse + rows, tl.where(rows < queries, top + tl.log(mass) / scale, float("inf")))
+    mass = tl.maximum(mass, 1.0)  # less only in a split where the row sees no key
+    store_rows(Out, rows, count, acc / mass[:, None])
+    tl.store(Lse[0] + rows, tl.where(rows < count, top + tl.log(mass) / scale, float("inf")))
 
 
 @kernel
 def forward(
     Q: tl.tuple, K: tl.tuple, V: tl.tuple, Keys: tl.tensor, Old: tl.tensor, Bias: tl.tensor,
-    Out: tl.tuple, Lse: tl.tensor,
+    Out: tl.tuple, Lse: tl.tuple,
     queries: int, past: int, first: int, chunk: int, chunks: int, width: int, scale: float,
     H: tl.constexpr, GROUP: tl.constexpr, PAIR: tl.constexpr, D: tl.constexpr, BM: tl.constexpr, BN: tl.constexpr,
 ) -> None:  # fmt: skip
-    """A program owns a block of rows, in one head or in a PAIR that shares each load of the bias."""
+    """A program owns a block of rows, in one head or in a PAIR that shares each load of the bias.
+
+    Out and Lse begin at the span's first row. If the list is split between programs, their batch is batch × splits.
+    """
     bh = tl.program_id(0) * (2 if PAIR else 1)
     b, h = bh // H, bh % H
     row = (tl.num_programs(1) - 1 - tl.program_id(1)) * BM  # the longest first
@@ -40,16 +44,18 @@ def forward(
     bc, m, rows = b.to(tl.int64) * chunks + row // chunk, row % chunk, first + row + tl.arange(0, BM)
     Keys += bc * width
     Bias += bc * chunk * width
-    Lse += bh.to(tl.int64) * unit(queries + 127)
 
-    one = tl.zeros([BM, D], tl.float32), tl.full([BM], float("-inf"), tl.float32), tl.zeros([BM], tl.float32)
+    one = tl.zeros([BM, D], tl.float32), tl.full([BM], -1e30, tl.float32), tl.zeros([BM], tl.float32)
     two = one
     q = load_rows(head_of(Q, b, h), rows, queries, D)
     if PAIR:
         q2 = load_rows(head_of(Q, b, h + 1), rows, queries, D)
     stop = tl.load(Old + bc) + m + BM
-    ahead = tl.load(tile_at(Bias, m, 0, width, BM, BN))  # Triton prefetches a matmul's operands, not its addend
-    for n in range(0, stop, BN):
+    share = tl.cdiv(stop, BN * tl.num_programs(2)) * BN
+    start = tl.program_id(2) * share
+    # Triton prefetches a matmul's operands, but not its addend.
+    ahead = tl.load(tile_at(Bias, m, tl.minimum(start, width - BN), width, BM, BN))
+    for n in range(start, tl.minimum(start + share, stop), BN):
         key = tl.load(Keys + n + tl.arange(0, BN))
         bias = unpack(ahead, BM, BN)
         ahead = tl.load(tile_at(Bias, m, tl.minimum(n + BN, width - BN), width, BM, BN))
@@ -60,9 +66,10 @@ def forward(
                 k = load_rows(head_of(K, b, (h + 1) // GROUP), key, keys, D)
                 v = load_rows(head_of(V, b, (h + 1) // GROUP), key, keys, D)
             two = _absorb(two, q2, k, v, bias, scale)
-    _finish(one, head_of(Out, b, h), Lse, rows, queries, scale)
+    part = b * tl.num_programs(2) + tl.program_id(2)
+    _finish(one, head_of(Out, part, h), head_of(Lse, part, h), rows - first, queries - first, scale)
     if PAIR:
-        _finish(two, head_of(Out, b, h + 1), Lse + unit(queries + 127), rows, queries, scale)
+        _finish(two, head_of(Out, part, h + 1), head_of(Lse, part, h + 1), rows - first, queries - first, scale)
 
 
 @kernel

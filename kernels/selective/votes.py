@@ -16,14 +16,14 @@ FADE = tl.constexpr(bound.FADE)
 
 
 @triton.jit
-def _votes(k: tl.tensor, q: tl.tensor, key: tl.tensor, rows: tl.tensor, past: int, queries: int) -> tl.tensor:
+def cast_votes(k: tl.tensor, q: tl.tensor, key: tl.tensor, rows: tl.tensor, past: int, queries: int) -> tl.tensor:
     voter = tl.where(rows < queries, past + rows, 0)  # padding casts none
     target = tl.where(key == 0, past + queries, key)  # and position 0 gets none
     return tl.where(target[:, None] < voter[None, :], tl.maximum(matmul(k, tl.trans(q)), 0.0), 0.0)
 
 
 @triton.jit
-def _sums(x: tl.tensor, ones: tl.tensor, carry: tl.tensor, k: tl.tensor) -> tl.tensor:
+def running_sums(x: tl.tensor, ones: tl.tensor, carry: tl.tensor, k: tl.tensor) -> tl.tensor:
     """Running sums along the rows. F goes into an exponential, so it needs more bits than the inputs have."""
     return scan(x, ones, tl.zeros_like(x), 3 if k.dtype == tl.float32 else 2) + carry[:, None]
 
@@ -48,7 +48,7 @@ def count_votes(
     total = tl.zeros([BN, BM], tl.float32)
     for m in range(tl.maximum(start, n - past), tl.minimum(start + chunk, queries), BM):
         rows = m + tl.arange(0, BM)
-        total += _votes(k, load_rows(q0, rows, queries, D), key, rows, past, tl.minimum(start + chunk, queries))
+        total += cast_votes(k, load_rows(q0, rows, queries, D), key, rows, past, tl.minimum(start + chunk, queries))
     tl.store(Table + (bc + b + 1).to(tl.int64) * unit(width) + key, tl.sum(total, 1) * scale)
 
 
@@ -98,8 +98,8 @@ def write_bias(
         earlier, held = triangle(BM), tl.zeros([BN], tl.float32)
         for m in range(low, high, BM):
             rows = start + m + tl.arange(0, BM)
-            votes = _votes(k, load_rows(q0, rows, queries, D), key, rows, past, queries)
-            f = _sums(votes, earlier, carry, k)
+            votes = cast_votes(k, load_rows(q0, rows, queries, D), key, rows, past, queries)
+            f = running_sums(votes, earlier, carry, k)
             f = tl.where(key[:, None] <= past + rows[None, :], f, float("inf"))
             carry += tl.sum(votes, 1)
             fading = tl.where(rows[None, :] < queries, tl.maximum(1 - f * (scale / FADE), 0.0), 0.0)
@@ -141,8 +141,8 @@ def backward_votes(
             if not TOTALS:
                 rows = start + m + tl.arange(0, BM)
                 q = load_rows(q0, rows, queries, D)
-                cast = _votes(k, q, key, rows, past, queries) > 0
-                ds = tl.where(cast, _sums(df, later, carry, k) * scale, 0.0).to(q.dtype)
+                cast = cast_votes(k, q, key, rows, past, queries) > 0
+                ds = tl.where(cast, running_sums(df, later, carry, k) * scale, 0.0).to(q.dtype)
                 dk = matmul(ds, q, dk)
                 add_rows(head_of(DQ, b, b * 0), rows, queries, matmul(tl.trans(ds), k))
             carry += tl.sum(df, 1)

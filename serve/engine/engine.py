@@ -1,20 +1,17 @@
 """`heedful.Engine`: checks requests against the limits, and hands them to the worker."""
 
 import contextlib
-import math
 import operator
 from collections.abc import Iterable, Sequence
 from typing import Any, Self, overload
 
 from heedful.model.errors import InputError
 from heedful.model.lm import LanguageModel
-from heedful.serve.engine.admission import Admission
 from heedful.serve.engine.job import Job
 from heedful.serve.engine.limits import DEFAULT_NEW_TOKENS, MAX_CONTEXT
 from heedful.serve.engine.options import Options
-from heedful.serve.engine.results import Generation
-from heedful.serve.engine.runner import Runner, default_budget
-from heedful.serve.engine.scheduler import EVICT_EVERY
+from heedful.serve.engine.results import Generation, Stats
+from heedful.serve.engine.runner import Runner, cache_budget
 from heedful.serve.engine.worker import Worker
 from heedful.serve.errors import naming
 
@@ -23,23 +20,15 @@ Prompt = str | Sequence[int]
 SEAM = 64  # tokens after a cut in a text that may differ from those of the whole text
 
 
-def cache_budget(model: LanguageModel, cache_gib: float | None) -> int:
-    """In bytes."""
-    if cache_gib is None:
-        return default_budget(model.device)
-    if not 0 < cache_gib * 2**30 < math.inf:
-        raise InputError(f"cache_gib must be a number above 0; got {cache_gib}")
-    return int(cache_gib * 2**30)
-
-
 class Engine:
     """Generates from a language model on a thread of its own. Any number of threads and event loops may use it.
 
     Args:
         max_context: the most tokens in a prompt and its output together.
-        cache_gib: memory for the caches of all running requests. By default 4, or half of a GPU's free memory.
+        cache_gib: memory for the pool of pages. By default 4, or half of a GPU's free memory.
+        max_queue: the most requests that may wait for room. By default there is no limit.
         evict: free the selective keys that no later token can attend to.
-        admission: a budget and a queue shared with other engines, in place of `cache_gib`.
+        skip: leave dead keys out of prefill.
     """
 
     def __init__(
@@ -48,29 +37,35 @@ class Engine:
         *,
         max_context: int = MAX_CONTEXT,
         cache_gib: float | None = None,
+        max_queue: int | None = None,
         evict: bool = True,
-        admission: Admission | None = None,
+        skip: bool = True,
     ) -> None:
         if not isinstance(model, LanguageModel):
             raise InputError(f"an Engine needs a language model from heedful.load; got {type(model).__name__}")
         if max_context < 2:
             raise InputError(f"max_context must be at least 2; got {max_context}")
-        self.model, self.evict = model, evict
-        self.admission = admission or Admission(cache_budget(model, cache_gib))
-        runner = Runner(model, evict)
-        self._token_bytes, self._chunking = runner.token_bytes, runner.chunking
-        self.max_context = min(max_context, self.admission.budget // self._token_bytes)
+        self.model, self.evict, self.max_queue = model, evict, max_queue
+        runner = Runner(model, cache_budget(model, cache_gib), max_context, evict=evict, skip=skip)
+        self.max_context, self._pace = runner.max_length, runner.pace
         self._limit = f"the context limit of {max_context} tokens"
         if self.max_context < max_context:
-            self._limit = f"the {self.max_context} tokens that fit in {self.admission.budget / 2**30:.3g} GiB of cache"
-        if self.max_context < 2:
-            raise InputError(f"cache_gib is too small: each token takes {self._token_bytes} bytes")
-        self._worker = Worker(runner, model.tokenizer, self.admission)
+            self._limit = f"the {self.max_context} tokens that fit in {runner.size}"
+        self._worker = Worker(runner, model.tokenizer, max_queue)
 
     @property
     def busy(self) -> bool:
         """Whether any request is running or waiting."""
         return bool(self._worker.scheduler)
+
+    @property
+    def running(self) -> int:
+        """Requests that have been let in."""
+        return len(self._worker.scheduler.running)
+
+    @property
+    def stats(self) -> Stats:
+        return self._worker.stats()
 
     @property
     def alive(self) -> bool:
@@ -115,7 +110,7 @@ class Engine:
         return Job(ids, options, len(ids) + new, streamed)
 
     def start(self, job: Job) -> Job:
-        self._worker.add(job, job.max_length * self._token_bytes)
+        self._worker.add(job)
         return job
 
     def encode(self, prompt: Prompt, last: int | None = None) -> list[int]:
@@ -133,13 +128,12 @@ class Engine:
 
     def warm_up(self) -> None:
         """Run each kind of turn, so that no request waits for a kernel to compile."""
-        least, most, bos = self._chunking.least, self._chunking.most, self.model.tokenizer.bos
-        vocabulary = self.model.config.vocab_size
-        for length in (1, 16, least + 1, most + least):
-            prompt = [bos, *(place % vocabulary for place in range(1, min(length, self.max_context - 1)))]
-            new = min(EVICT_EVERY + 2, self.max_context - len(prompt))
-            asks = {"attention": 1, "decoder_input_details": True} if length % 2 else {}
-            self.submit(prompt, max_new_tokens=new, ignore_eos=True, **asks).result()
+        for length in 2, self._pace.least + 2, self._pace.most + self._pace.least + 1:
+            length = min(length, self.max_context - 1)
+            prompt = [place % self.model.config.vocab_size for place in range(length)]
+            asks = {"attention": 1, "decoder_input_details": length < 64, "ignore_eos": True}
+            with contextlib.suppress(InputError):  # the pool is too small for it, so no request will get this far
+                self.submit(prompt, max_new_tokens=min(2, self.max_context - length), **asks).result()
 
     def close(self) -> None:
         """End every request with an error, after the turn in hand."""

@@ -27,8 +27,8 @@ class Job:
         self.max_length = max_length  # of the prompt and the output together
         self.seed = None if not options.samples else secrets.randbits(53) if options.seed is None else options.seed
         self.future: Future[Generation] = Future()
-        self.fed = 0  # tokens that the model has read
-        self.kept = 1.0  # the share of them that its cache still holds
+        self.launched = 0  # new tokens asked of the device; the last may not have been recorded yet
+        self.kept = 1.0  # the share of its tokens' entries that were still cached when it left the cache
         self.output: list[int] = []
         self.prompt_logprobs: list[float] = []
         self.finish_reason: FinishReason | None = None
@@ -48,6 +48,11 @@ class Job:
     @property
     def paused(self) -> bool:
         return self._streamed and len(self._unread) >= BUFFER
+
+    def tokens(self, start: int, stop: int) -> list[int]:
+        """A stretch of the prompt and the output together."""
+        offset = len(self.prompt)
+        return self.prompt[start:stop] + self.output[max(start - offset, 0) : max(stop - offset, 0)]
 
     def record(self, token: Token, tokenizer: Tokenizer) -> None:
         """Take a new token, and set `finish_reason` if it is the last."""
@@ -104,20 +109,33 @@ class Job:
                     news.wait()
                     news.clear()
 
-    async def read_batches(self, patience: float) -> AsyncIterator[list[Token]]:
-        """`read` for an event loop: all that has come since the last batch, or nothing after `patience` seconds."""
-        news, loop = asyncio.Event(), asyncio.get_running_loop()
-        with self._listening(lambda: loop.call_soon_threadsafe(news.set)):
+    async def read_batches(self, patience: float, pause: Callable[[], float]) -> AsyncIterator[list[Token]]:
+        """`read` for an event loop: all that has come since the last batch, or nothing after `patience` seconds.
+
+        A batch costs far more than a token in it, so a busy server can ask for `pause` seconds between batches.
+        """
+        news, loop, asleep = asyncio.Event(), asyncio.get_running_loop(), False
+
+        def wake() -> None:
+            nonlocal asleep
+            if asleep:
+                asleep = False
+                loop.call_soon_threadsafe(news.set)
+
+        with self._listening(wake):
             while not self.future.done() or self._unread:
                 if self._unread:
                     yield self._take()
+                    await asyncio.sleep(pause())
                     continue
-                try:
-                    async with asyncio.timeout(patience):
-                        await news.wait()
-                except TimeoutError:
-                    yield []
                 news.clear()
+                asleep = True
+                if not (self.future.done() or self._unread):
+                    try:
+                        async with asyncio.timeout(patience):
+                            await news.wait()
+                    except TimeoutError:
+                        yield []
 
     @contextlib.contextmanager
     def _listening(self, on_news: Callable[[], object]) -> Iterator[None]:
@@ -130,5 +148,6 @@ class Job:
 
     def _take(self) -> list[Token]:
         tokens = [self._unread.popleft() for _ in range(len(self._unread))]
-        self.alert(self)
+        if len(tokens) >= BUFFER // 2:  # the job may have paused
+            self.alert(self)
         return tokens

@@ -2,5 +2,5 @@
 
 MAX_CONTEXT = 131_072  # tokens in a prompt and its output
 MAX_QUEUE = 256  # requests that wait for room in the cache
-MAX_RUNNING = 64  # requests that take turns; more would only make every stream slower
+MAX_RUNNING = 128  # requests in a batch
 DEFAULT_NEW_TOKENS = 1024  # small models hardly ever write an end token

@@ -7,6 +7,7 @@ from pydantic import Field, field_validator, model_validator
 from heedful.model.config import Config
 
 MAX_STOPS = 16
+MAX_TOP_TOKENS = 20
 
 Stop = Annotated[str, Field(min_length=1, max_length=1024)]
 
@@ -38,7 +39,9 @@ class Options(Config):
     truncate: int | None = Field(
         default=None, ge=1, description="keep this many prompt tokens: the first, then the last ones"
     )
-    top_n_tokens: int = Field(default=0, ge=0, le=20, description="report this many likeliest tokens at each step")
+    top_n_tokens: int = Field(
+        default=0, ge=0, le=MAX_TOP_TOKENS, description="report this many likeliest tokens at each step"
+    )
     attention: int = Field(
         default=0, ge=0, le=64, description="report this many most attended positions for each new token"
     )
@@ -53,6 +56,10 @@ class Options(Config):
     @classmethod
     def _listed(cls, stop: Any) -> Any:
         return [stop] if isinstance(stop, str) else stop
+
+    @property
+    def penalises(self) -> bool:
+        return self.repetition_penalty != 1 or self.frequency_penalty != 0
 
     @property
     def samples(self) -> bool:

@@ -36,3 +36,17 @@ class Generation:
 
     def __str__(self) -> str:
         return self.text
+
+
+@dataclass(frozen=True)
+class Stats:
+    """An engine at one moment. The counts of tokens and preemptions run from its start."""
+
+    running: int
+    decoding: int  # of those running
+    waiting: int
+    pages: int
+    free_pages: int
+    tokens_read: int  # in prefill
+    tokens_written: int
+    preemptions: int

@@ -1,94 +1,142 @@
-"""Computes turns. This is the only part of the engine that touches the model and its caches."""
+"""Computes turns on the model's device, and owns the pool there."""
 
+import contextlib
+import math
+from collections.abc import Container, Iterator, Mapping
+
+import psutil
 import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from heedful.model.cache import Cache
+from heedful.kernels.decode.storage import PAGE
+from heedful.model.devices import upload
+from heedful.model.errors import InputError
 from heedful.model.lm import LanguageModel
-from heedful.model.sight import Sight
+from heedful.model.paged_slots import PagedSlots
+from heedful.model.pool import Pool, page_bytes
+from heedful.model.steps import Pass
+from heedful.serve.engine.decoder import Decoder, Launched
 from heedful.serve.engine.job import Job
-from heedful.serve.engine.results import Attended, Token
-from heedful.serve.engine.sampling import LOWEST_LOGPROB, Sampler
-from heedful.serve.engine.scheduler import Chunking, Turn
+from heedful.serve.engine.limits import MAX_RUNNING
+from heedful.serve.engine.pages import Entry, Pages
+from heedful.serve.engine.sampling import LOWEST_LOGPROB
+from heedful.serve.engine.scheduler import Pace
+from heedful.serve.engine.turns import Decode, Evict, Prefill
 
-CHUNKING = {
-    "cpu": Chunking(least=64, most=256, area=2**20),  # larger chunks gain little, and hold up other streams
-    "cuda": Chunking(least=1024, most=16384, area=2**29),  # a turn's launches cost the same whatever its size
+PACES = {  # for one head. A turn takes about 100 ms on two cores, and 3 ms on an H100
+    "cpu": Pace(least=256, most=1024, area=2**25, overhead=2**23),
+    "cuda": Pace(least=1024, most=16384, area=2**30, overhead=2**28),
 }
-CPU_BUDGET = 4 * 2**30  # bytes
+CPU_BUDGET = 4 * 2**30  # bytes a model, of which only what is used takes memory
 LOGITS_AT_ONCE = 2**22  # while scoring a prompt
 
 
-def default_budget(device: torch.device) -> int:
-    """Bytes for caches: half of a GPU's free memory, which leaves the rest to prefill and maps."""
-    return torch.cuda.mem_get_info(device)[0] // 2 if device.type == "cuda" else CPU_BUDGET
+def cache_budget(model: LanguageModel, cache_gib: float | None, sharers: int = 1) -> int:
+    """The bytes for this model's pool, as one of `sharers`. By default a GPU keeps half for prefill and maps."""
+    free = torch.cuda.mem_get_info(model.device)[0] if model.device.type == "cuda" else None
+    if cache_gib is None:
+        return CPU_BUDGET if free is None else free // (2 * sharers)
+    if not 0 < cache_gib * 2**30 < math.inf:
+        raise InputError(f"cache_gib must be a number above 0; got {cache_gib}")
+    if free is not None:
+        free += torch.cuda.memory_reserved(model.device) - torch.cuda.memory_allocated(model.device)
+    if cache_gib * 2**30 > (memory := psutil.virtual_memory().total if free is None else free):
+        raise InputError(f"cache_gib is {cache_gib:g}, but {model.device} has only {memory / 2**30:.1f} GiB for it")
+    return int(cache_gib * 2**30) // sharers
 
 
 class Runner:
-    def __init__(self, model: LanguageModel, evict: bool) -> None:
-        self._model, self._evict, self._device = model, evict, model.device
-        self._gpu = self._device if self._device.type == "cuda" else -1  # -1 leaves CUDA alone
-        self._states: dict[Job, tuple[Cache, Sampler]] = {}
-        self.chunking = CHUNKING[self._device.type]
+    def __init__(self, model: LanguageModel, budget: int, max_context: int, *, evict: bool, skip: bool) -> None:
+        self._model, self._device, self._skip, layers = model, model.device, skip, model.config.layers
+        self._bounds = model.eviction_bounds(max_context) if evict else [math.inf] * layers
+        self._pages = min(budget // page_bytes(model) - 1, MAX_RUNNING * layers * math.ceil(max_context / PAGE))
+        if self._pages < layers:
+            raise InputError(
+                f"cache_gib is too small: the model needs at least {(layers + 1) * page_bytes(model)} bytes"
+            )
+        self.size = f"{budget / 2**30:.3g} GiB of cache"
+        whole = self._bounds.count(math.inf)  # layers that keep every key
+        self.max_length = min(max_context, (self._pages - layers + whole) // whole * PAGE) if whole else max_context
+        pace, heads = PACES[self._device.type], model.config.heads
+        self.pace = Pace(pace.least, pace.most, pace.area // heads, pace.overhead // heads)
+        self.runs_ahead = self._device.type == "cuda"
+        self._stream = torch.cuda.Stream(self._device, priority=-1) if self.runs_ahead else None  # before maps
+        self._chunks: dict[Job, tuple[Tensor, Pass]] = {}  # those that have passed only some layers
+        self._state: tuple[Pool, Decoder] | None = None
 
-    @property
-    def token_bytes(self) -> int:
-        """What a token takes in the cache until it is evicted: by layer, K and V, its history and its position."""
-        config = self._model.config
-        histories = {"softmax": 0, "selective": 1, "dilution": config.heads}
-        kv = 2 * config.key_heads * config.head_dim * self._model.dtype.itemsize
-        return sum(kv + 4 * histories[config.operator(layer)] + 8 for layer in range(config.layers))
+    def new_pages(self) -> Pages:
+        return Pages(self._pages, PAGE, MAX_RUNNING, [bound < math.inf for bound in self._bounds])
 
-    def run(self, turn: Turn) -> Token | None:
-        """Feed the turn's tokens to the model, and choose the next one if the turn samples."""
-        job = turn.job
-        if job not in self._states:
-            cache = self._model.new_cache(job.max_length, evict=self._evict)
-            self._states[job] = cache, Sampler(job.options, job.prompt, job.seed)
-        cache, sampler = self._states[job]
-        with torch.inference_mode(), torch.cuda.device(self._gpu):  # Triton launches on the thread's device
-            gaze = _Gaze(job.fed + 1, self._device) if turn.samples and job.options.attention else None
-            features = self._model.features(torch.tensor([turn.ids], device=self._device), cache, observer=gaze)[0]
+    @contextlib.contextmanager
+    def session(self) -> Iterator[None]:
+        """Set up the calling thread for turns. The first time, this allocates the pool and compiles decoding."""
+        with torch.inference_mode(), torch.cuda.device(self._device if self._stream else -1):
+            if self._stream:
+                self._stream.wait_stream(torch.cuda.default_stream())  # which may still be writing the weights
+            with torch.cuda.stream(self._stream):
+                if not self._state:
+                    pool = Pool(self._model, self._pages, MAX_RUNNING, self.max_length, self._bounds)
+                    self._state = pool, Decoder(self._model, pool)
+                self._pool, self._decoder = self._state
+                yield
+
+    def assign(self, pages: Mapping[Entry, int]) -> None:
+        self._pool.assign(pages)
+
+    def prefill(self, turn: Prefill) -> int:
+        """Returns how many tokens have now passed the last layer."""
+        (job,), model = turn.jobs, self._model
+        if turn.start == turn.layers.start == 0:
+            self._pool.begin(turn.row)
+        if turn.start < turn.stop:
+            if turn.layers.start == 0:
+                ids = upload([job.tokens(turn.start, turn.stop)], self._device)
+                span = turn.start, turn.stop
+                caches = [PagedSlots(self._pool, layer, turn.row, *span) for layer in range(model.config.layers)]
+                step = model.new_pass(*span, caches=caches, skip=self._skip)
+                self._chunks[job] = model.embed(ids), step
+            x, step = self._chunks.pop(job)
+            x = model.run_layers(x, step, turn.layers)
+            if turn.layers.stop < model.config.layers:
+                self._chunks[job] = x, step
+                return 0
             if job.options.decoder_input_details:
-                job.prompt_logprobs += self._score(features, job.prompt[job.fed + 1 : cache.length + 1])
-            token = sampler.choose(self._model.logits(features[-1]).cpu().float().numpy()) if turn.samples else None
-            if token and gaze:
-                token.attention = gaze.top(job.options.attention)
-            if turn.evicts:
-                cache.evict()
-        job.fed, job.kept = cache.length, cache.kept
-        return token
+                done = len(job.prompt_logprobs)  # after a preemption, some are known
+                job.prompt_logprobs += self._score(x[0, done - turn.start :], job.prompt[done + 1 : turn.stop + 1])
+        if turn.last:
+            self._decoder.begin(turn.row, job)
+        return turn.stop - turn.start
 
-    def free(self, job: Job) -> None:
-        self._states.pop(job, None)
+    def decode(self, turn: Decode) -> Launched:
+        return self._decoder.launch(turn)
+
+    def evict(self, turn: Evict) -> list[list[int]]:
+        return self._pool.evict(turn.rows, turn.lengths)
+
+    def keep_only(self, running: Container[Job]) -> None:
+        """Forget the half-read chunks of jobs that have left."""
+        self._chunks = {job: chunk for job, chunk in self._chunks.items() if job in running}
 
     def check(self) -> None:
         """Raise if the device is broken. After some CUDA errors, nothing more will run in this process."""
-        if self._device.type == "cuda":
-            torch.cuda.synchronize(self._device)
+        if self._stream:
+            self._stream.synchronize()
+
+    def close(self) -> None:
+        """Give the memory back."""
+        if self._state:
+            with contextlib.suppress(RuntimeError):
+                self.check()
+            self._state, self._chunks = None, {}
+            del self._pool, self._decoder
 
     def _score(self, features: Tensor, targets: list[int]) -> list[float]:
         """The log probability of targets[i] after features[i], a few rows of logits at a time."""
         rows = max(LOGITS_AT_ONCE // self._model.config.vocab_size, 1)
-        logprobs: list[float] = []
+        logprobs: list[Tensor] = []
         for first in range(0, len(targets), rows):
-            wanted = torch.tensor(targets[first : first + rows], device=self._device)
+            wanted = upload(targets[first : first + rows], self._device)
             logits = self._model.logits(features[first : first + len(wanted)]).float()
-            logprobs += cross_entropy(logits, wanted, reduction="none").neg().clamp(min=LOWEST_LOGPROB).tolist()
-        return logprobs
-
-
-class _Gaze:
-    """An observer of one query, which sums its weights by original position. Evicted keys get none."""
-
-    def __init__(self, length: int, device: torch.device) -> None:
-        self._sums, self._layers = torch.zeros(length, device=device), 0
-
-    def __call__(self, sight: Sight) -> None:
-        self._sums.index_add_(0, sight.positions, sight.weights()[0, :, 0].mean(0).float())
-        self._layers += 1
-
-    def top(self, count: int) -> Attended:
-        weights, positions = self._sums.topk(min(count, len(self._sums)))
-        return Attended(positions.tolist(), (weights / self._layers).tolist())
+            logprobs.append(cross_entropy(logits, wanted, reduction="none").neg().clamp(min=LOWEST_LOGPROB))
+        return torch.cat(logprobs).tolist() if logprobs else []

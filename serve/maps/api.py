@@ -24,7 +24,6 @@ from heedful.serve.maps.result import AttentionMap
 from heedful.serve.maps.store import BUDGETS, Store
 
 MAX_TOKENS = 2**22
-CACHE_GIB = 2**20  # no limit: a map alone never fills a whole cache
 
 
 @dataclass(frozen=True)
@@ -101,5 +100,5 @@ def _draw(origin: _Origin) -> Map:
     with contextlib.ExitStack() as stack:
         source: Engine | Model = model
         if isinstance(model, LanguageModel):
-            source = stack.enter_context(Engine(model, max_context=MAX_TOKENS, cache_gib=CACHE_GIB))
+            source = stack.enter_context(Engine(model, max_context=MAX_TOKENS))
         return Map(**vars(finish(map_of(source, origin.given, options, origin.store), model.device)), _origin=origin)

@@ -56,7 +56,7 @@ class Pacer:
                 while time.monotonic() < start + SLICE:
                     next(work)
                     if device.type == "cuda" and self._busy():  # or queued kernels would hold up the streams
-                        torch.cuda.synchronize()
+                        torch.cuda.current_stream().synchronize()
             except StopIteration as end:
                 return [end.value], 0.0
         return [], time.monotonic() - start

@@ -11,6 +11,7 @@ from torch import Tensor
 from heedful.kernels.maps.grid import Grid, View
 from heedful.kernels.maps.trace import Trace, Work
 from heedful.model import replay
+from heedful.model.devices import upload
 from heedful.model.errors import InputError
 from heedful.serve.engine.engine import Engine
 from heedful.serve.engine.options import Options
@@ -56,7 +57,7 @@ class Passage(Subject):
     def _input(self, layer: int) -> Work[Tensor]:
         def make() -> Work[Tensor]:
             if layer == 0:
-                return replay.embed(self._model, self._ids)
+                return self._model.embed(upload([self._ids], self._model.device))
             return (yield from replay.run_layer(self._model, layer - 1, (yield from self._input(layer - 1))))
 
         return self._fetch("input", layer, make)
@@ -75,7 +76,7 @@ def read_passage(engine: Engine, prompt: str | Sequence[int], options: MapOption
 
 def _tokens(engine: Engine, prompt: str | Sequence[int], options: MapOptions) -> Work[Tokens]:
     config, new, generated = engine.model.config, options.max_new_tokens, None
-    ids = engine.encode(prompt) if isinstance(prompt, str) else engine._checked(prompt)
+    ids = engine.encode(prompt)
     prompt_length, length = len(ids), len(ids) + new
     if length > engine.max_context:
         counted = f"{prompt_length} tokens" + f" and max_new_tokens {new}" * bool(new)

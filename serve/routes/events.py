@@ -13,6 +13,12 @@ from heedful.serve.routes.wire import to_json, while_connected
 
 PING = ": ping\n\n"  # a comment, which keeps proxies and clients from giving up
 PING_AFTER = 5.0  # seconds of silence
+WRITE_EVERY = 0.0003  # seconds
+
+
+def pause(streams: int) -> float:
+    """Seconds between one stream's writes, so that together they take a bounded share of the interpreter."""
+    return WRITE_EVERY * streams if streams > 4 else 0
 
 
 def event(content: Any) -> str:

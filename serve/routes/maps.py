@@ -18,7 +18,6 @@ from heedful.serve.maps.options import Format, MapOptions
 from heedful.serve.maps.pacer import Pacer
 from heedful.serve.maps.store import BUDGETS, Store
 from heedful.serve.models import of_kind, pick
-from heedful.serve.routes import viewer
 from heedful.serve.routes.bags import Images, read_images
 from heedful.serve.routes.wire import TgiRoute, while_connected
 
@@ -79,5 +78,4 @@ def router(models: Mapping[str, Model]) -> APIRouter:
         engines.update(request.app.state.engines)
         return Response(await while_connected(request, respond(body)), media_type=MEDIA_TYPES[body.format])
 
-    routes.include_router(viewer.router(models))
     return routes

@@ -62,14 +62,14 @@ async def _generate(
     writer = Writer(body, engine.model.tokenizer, full_text=root)
     engine.start(job)
     if stream:
-        return events.EventStream(_events(job, writer), job.cancel)
+        return events.EventStream(_events(engine, job, writer), job.cancel)
     answer = await asyncio.to_thread(writer.whole, await while_connected(request, job.wait()))
     return json_response([answer] if root else answer)
 
 
-async def _events(job: Job, writer: Writer) -> AsyncGenerator[str, None]:
+async def _events(engine: Engine, job: Job, writer: Writer) -> AsyncGenerator[str, None]:
     try:
-        async for tokens in job.read_batches(events.PING_AFTER):
+        async for tokens in job.read_batches(events.PING_AFTER, lambda: events.pause(engine.running)):
             yield "".join(events.event(writer.next_event(token)) for token in tokens) or events.PING
         yield events.event(writer.last_event(await job.wait()))
     except Exception as error:  # a stream that just ended would look like success

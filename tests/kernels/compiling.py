@@ -17,8 +17,11 @@ from triton.backends.compiler import GPUTarget
 from triton.runtime.jit import JITFunction
 
 from heedful.kernels.selective.op import selective
+from heedful.model.decoding import decode
+from heedful.model.pool import Pool
 from heedful.ops import dilution_attention
 from tests.kernels.harness import on_path
+from tests.tiny import tiny_lm
 
 
 @contextlib.contextmanager
@@ -55,12 +58,22 @@ def launch_all(dtype, head_dim, queries, past):
     dilution_attention(q, k, k, history=torch.zeros(2, 4, past)).backward(q)
 
 
+def launch_decode(dtype, head_dim, batch, length):
+    operators = "selective", "dilution", "softmax"
+    model = tiny_lm(*operators, width=768, hidden=2048, head_dim=head_dim, positions="rope").to(dtype)
+    pool = Pool(model, 64, 128, length, model.eviction_bounds(length))
+    decode(model, pool, *(torch.zeros(batch, dtype=torch.int64) for _ in range(4)))
+
+
 def main(capability, dtype, head_dim):
     with compiling_for(int(capability)) as kernels:
         launch_all(getattr(torch, dtype), int(head_dim), 301, 0)
+        launch_decode(getattr(torch, dtype), int(head_dim), 3, 100)
         first = set(kernels)
         for queries, past in (1, 0), (1, 1), (16, 32), (302, 7), (2500, 0):
             launch_all(getattr(torch, dtype), int(head_dim), queries, past)
+        for batch, length in (1, 1), (16, 1024), (128, 999):
+            launch_decode(getattr(torch, dtype), int(head_dim), batch, length)
     for key, kernel in kernels.items():
         print(json.dumps(resources(kernel) | {"recompiled": key not in first}))
 

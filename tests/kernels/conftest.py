@@ -49,7 +49,8 @@ def interpreter_with_bfloat16(monkeypatch):
 
 @pytest.fixture
 def small_chunks(monkeypatch):
-    """Make a few hundred queries fill several chunks and spans of the selective kernels."""
+    """Make a few hundred queries fill several chunks, spans and splits of the selective kernels."""
     if HAS_TRITON:
         monkeypatch.setattr("heedful.kernels.selective.fused.CHUNK", 256)
         monkeypatch.setattr("heedful.kernels.selective.fused.SCRATCH", 2**18)
+        monkeypatch.setattr("heedful.kernels.selective.fused.SPLIT", 192)

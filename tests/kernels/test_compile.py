@@ -17,7 +17,9 @@ def test_the_kernels_compile_for_hopper_once_for_all_lengths(dtype, head_dim):
     environment = {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}
     lines = subprocess.check_output(command, env=environment, cwd=Path(__file__).parents[2], text=True).splitlines()
     kernels = [json.loads(line) for line in lines]
-    assert {"write_bias", "backward_votes", "normalise", "backward_pull"} <= {kernel["name"] for kernel in kernels}
+    assert {"write_bias", "backward_votes", "normalise", "backward_pull", "scan_keys", "dilute"} <= {
+        kernel["name"] for kernel in kernels
+    }
     assert not [kernel for kernel in kernels if kernel["recompiled"] or kernel["shared"] > HOPPER_SHARED]
     if dtype == "bfloat16":
         assert all(kernel["wgmma"] for kernel in kernels if kernel["name"] in ("forward", "backward"))

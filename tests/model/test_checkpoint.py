@@ -14,7 +14,7 @@ IDS = torch.arange(1, 50)[None]
 def test_a_saved_model_gives_the_same_logits(tmp_path):
     model = tiny_lm("softmax", "dilution", "selective", kv_heads=2, positions="rope")
     model.save(tmp_path / "model")
-    assert sorted(os.listdir(tmp_path / "model")) == ["config.json", "model.safetensors", "tokenizer.model"]
+    assert {file.name for file in tmp_path.glob("model/*")} == {"config.json", "model.safetensors", "tokenizer.model"}
     assert json.loads((tmp_path / "model/config.json").read_text())["format"] == "heedful/1"
     assert torch.equal(heedful.load(tmp_path / "model")(IDS), model(IDS))
 

@@ -5,6 +5,7 @@ import pytest
 import torch
 from fastapi.testclient import TestClient
 
+from heedful.model.pool import page_bytes
 from heedful.model.translation.base import Translator
 from heedful.serve.app import create_app
 from tests.live import serving
@@ -29,7 +30,13 @@ def test_info_lists_every_model_and_describes_the_default_generator():
     assert (translator["name"], translator["kind"], translator["pairs"]) == ("en-fr", "translator", [["en", "fr"]])
     assert (mixed["layers"], mixed["heads"], mixed["max_context"], mixed["evict"]) == (3, 4, 100, False)
     assert mixed["operators"] == ["selective", "dilution", "selective"] and other["kind"] == "language model"
-    assert app.state.engines["mixed"].admission is app.state.engines["other"].admission
+
+
+def test_the_models_share_one_cache_budget():
+    models = {"one": tiny_lm(), "two": tiny_lm("dilution")}
+    engines = create_app(models, cache_gib=2**-7).state.engines
+    taken = sum((engines[name].stats.pages + 1) * page_bytes(model) for name, model in models.items())
+    assert 0.99 * 2**23 < taken <= 2**23
 
 
 def test_a_server_without_a_language_model_is_healthy_and_says_what_it_lacks():

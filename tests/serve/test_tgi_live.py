@@ -15,7 +15,7 @@ from heedful.serve.engine.runner import Runner
 from heedful.serve.engine.scheduler import Scheduler
 from heedful.serve.routes import events
 from tests.live import serving, wait_until
-from tests.scripted import Gate, Scripted
+from tests.scripted import Gate, Scripted, is_empty
 from tests.tiny import tiny_lm
 
 
@@ -32,12 +32,12 @@ def url():
 
 
 @pytest.fixture
-def narrow():
+def narrow(monkeypatch):
     """A server that runs one request and queues two: its url, its model's gate, and its engine."""
+    monkeypatch.setattr("heedful.serve.engine.runner.MAX_RUNNING", 1)
     model = Scripted("up", "\u2029", "down")
     gate, app = Gate(model), create_app({"scripted": model}, max_queue=2)
     engine = app.state.engines["scripted"]
-    engine.admission.max_running = 1
     with serving(app) as url:
         yield url, gate, engine
         gate.open()
@@ -101,14 +101,14 @@ def test_hanging_up_stops_the_work_running_or_queued(narrow, stream):
     gate.shut()
     with send(url, stream=stream):
         gate.wait_for_call()
-        (running,) = engine.admission.admitted
+        (running,) = engine._worker.scheduler.running
         with send(url, stream=stream):
-            wait_until(lambda: engine.admission.waiting)
-        wait_until(lambda: not engine.admission.waiting)
+            wait_until(lambda: engine.stats.waiting)
+        wait_until(lambda: not engine.stats.waiting)
     wait_until(running.future.cancelled)
     gate.open()
     wait_until(lambda: not engine.busy)
-    assert len(gate.calls) == 1 and not engine.admission.reserved
+    assert len(gate.calls) == 1 and is_empty(engine)
     assert hub(url + "/generate").text_generation("go", max_new_tokens=1) == "up"
 
 
@@ -116,9 +116,9 @@ def test_hanging_up_in_mid_stream_stops_the_work(narrow):
     url, _, engine = narrow
     with send(url, stream=True, tokens=130_000) as connection:
         assert connection.getresponse().readline().startswith(b"data: ")
-        (job,) = engine.admission.admitted
+        (job,) = engine._worker.scheduler.running
     wait_until(lambda: not engine.busy)
-    assert job.future.cancelled() and not engine.admission.reserved
+    assert job.future.cancelled() and is_empty(engine)
 
 
 def test_a_waiting_stream_is_pinged(narrow, monkeypatch):
@@ -149,7 +149,7 @@ def test_health_is_green_under_load_and_red_once_the_engine_dies(narrow, monkeyp
     url, gate, engine = narrow
     gate.shut()
     with send(url, stream=False) as running, send(url, stream=False) as queued, send(url, stream=True) as streamed:
-        wait_until(lambda: gate.calls and len(engine.admission.waiting) == 2)
+        wait_until(lambda: gate.calls and engine.stats.waiting == 2)
         assert hub(url).health_check()  # while the engine is stuck inside the model
         with pytest.raises(OverloadedError):
             hub(url).text_generation("go", stream=True)
@@ -161,4 +161,4 @@ def test_health_is_green_under_load_and_red_once_the_engine_dies(narrow, monkeyp
         assert b"engine has died" in streamed.getresponse().read()
     health = httpx.get(url + "/health")
     assert (health.status_code, health.json()) == (503, {"error": "unhealthy", "error_type": "healthcheck"})
-    assert httpx.post(url + "/generate", json={"inputs": "go"}).status_code == 503 and not engine.admission.reserved
+    assert httpx.post(url + "/generate", json={"inputs": "go"}).status_code == 503 and is_empty(engine)

@@ -1,19 +1,19 @@
 import asyncio
 import threading
-import weakref
 
 import pytest
 import torch
 
 import heedful
 from heedful import Engine, InputError
+from heedful.model.pool import Pool, page_bytes
 from heedful.serve.engine import job as job_module
 from heedful.serve.engine import runner, worker
 from heedful.serve.engine.options import Options
-from heedful.serve.engine.scheduler import Chunking
+from heedful.serve.engine.scheduler import Pace
 from heedful.serve.errors import GenerationError, UnavailableError
 from tests.live import wait_until
-from tests.scripted import Gate, Scripted
+from tests.scripted import Gate, Scripted, is_empty
 from tests.tiny import TEXT, tiny_lm
 
 LONG = " ".join(TEXT * 6)
@@ -22,7 +22,7 @@ MIXES = [("selective",), ("dilution",), ("softmax", "selective", "dilution")]
 
 @pytest.fixture(autouse=True)
 def small_chunks(monkeypatch):
-    monkeypatch.setitem(runner.CHUNKING, "cpu", Chunking(least=16, most=48, area=4096))
+    monkeypatch.setitem(runner.PACES, "cpu", Pace(least=16, most=48, area=16384, overhead=4096))
 
 
 @pytest.mark.parametrize("operators", MIXES)
@@ -63,23 +63,91 @@ def test_attention_is_the_mean_over_layers_and_heads_at_the_original_positions(o
         assert token.attention.weights == pytest.approx(row[token.attention.positions].tolist(), abs=1e-4)
 
 
-def test_requests_that_do_not_ask_for_attention_are_not_observed(monkeypatch):
-    monkeypatch.delattr("heedful.model.attention.Sight")
+def test_requests_that_do_not_ask_for_attention_do_not_pay_for_it(monkeypatch):
+    monkeypatch.delattr(Pool, "gaze")
+    assert Engine(tiny_lm()).generate("The red lantern", max_new_tokens=2).tokens[0].attention is None
+
+
+def test_concurrent_requests_share_each_step():
     model = tiny_lm()
     gate = Gate(model)
-    result = Engine(model).generate("The red lantern", max_new_tokens=2)
-    assert gate.calls == [result.prompt_ids, result.token_ids[:1]] and result.tokens[0].attention is None
+    Engine(model).generate([[1, 5], [1, 6], [1, 7]], max_new_tokens=50, ignore_eos=True)
+    assert [len(call) for call in gate.calls].count(3) >= 45
 
 
-@pytest.mark.parametrize("options", [{"seed": 31, "temperature": 0.9}, {}])
+@pytest.mark.parametrize("options", [{"seed": 31, "temperature": 0.9, "repetition_penalty": 1.2}, {}])
 def test_a_result_does_not_depend_on_its_neighbours(options):
     engine = Engine(tiny_lm())
     alone = engine.generate("Snow is", max_new_tokens=20, **options)
-    others = [engine.submit(text, max_new_tokens=20, do_sample=True) for text in [*TEXT, LONG, "Snow is"]]
-    assert engine.generate("Snow is", max_new_tokens=20, **options) == alone
+    unlike = [{"top_n_tokens": 3}, {"typical_p": 0.5}, {"frequency_penalty": 1}, {"attention": 2}, {}]
+    texts = [*TEXT, LONG, "Snow is"]
+    others = [
+        engine.submit(text, max_new_tokens=30, do_sample=True, **it) for text, it in zip(texts, unlike, strict=True)
+    ]
+    assert engine.generate("Snow is", max_new_tokens=20, **options).token_ids == alone.token_ids
     drawn = others[-1].result()
-    assert drawn.token_ids != alone.token_ids
-    assert engine.generate("Snow is", max_new_tokens=20, do_sample=True, seed=drawn.seed) == drawn
+    assert drawn.token_ids[:20] != alone.token_ids
+    assert engine.generate("Snow is", max_new_tokens=30, do_sample=True, seed=drawn.seed).token_ids == drawn.token_ids
+
+
+def gib_for(model, pages):
+    return (pages + 1) * page_bytes(model) / 2**30
+
+
+@pytest.mark.parametrize("runs_ahead", [False, True])
+@pytest.mark.parametrize("operators", MIXES)
+def test_preempted_requests_resume_with_the_same_output(operators, runs_ahead):
+    model, prompts = tiny_lm(*operators), [TEXT[0], LONG[:300], TEXT[1], TEXT[2]]
+    model.blocks[0].attention.gain[0] = model.blocks[2].attention.gain[0] = 0.2  # so that their keys die slowly
+    options = {"seed": 5, "temperature": 0.8, "frequency_penalty": 0.5, "decoder_input_details": True, "attention": 1}
+    options |= {"max_new_tokens": 130, "stop": ["qq"], "ignore_eos": True}
+    tight = Engine(model, cache_gib=gib_for(model, 14))
+    tight._worker._runner.runs_ahead = runs_ahead  # as on a GPU
+    for found, expected in zip(
+        tight.generate(prompts, **options), Engine(model).generate(prompts, **options), strict=True
+    ):
+        assert found.token_ids == expected.token_ids
+        assert found.prompt_logprobs == pytest.approx(expected.prompt_logprobs, abs=1e-3)
+    assert tight.stats.preemptions and is_empty(tight)
+
+
+def test_a_step_that_ran_ahead_of_a_stop_is_dropped():
+    engine = Engine(Scripted("a", "b", "c"))
+    engine._worker._runner.runs_ahead = True
+    stopped, other = engine.submit("go", stop="b"), engine.submit("go", max_new_tokens=9)
+    assert (stopped.result().text, other.result().text) == ("ab", "abc" * 3)
+    wait_until(lambda: is_empty(engine))
+
+
+def test_eviction_lets_in_a_prompt_that_the_whole_cache_could_not_hold():
+    model, prompt = tiny_lm(), " ".join([LONG] * 4)
+    size = gib_for(model, 15)
+    expected = Engine(model).generate(prompt, max_new_tokens=9)
+    assert Engine(model, cache_gib=size).generate(prompt, max_new_tokens=9).token_ids == expected.token_ids
+    with pytest.raises(InputError, match=r"the 320 tokens that fit in .* GiB of cache"):
+        Engine(model, cache_gib=size, evict=False).generate(prompt, max_new_tokens=9)
+
+
+def test_a_request_that_does_not_fit_alone_fails_and_the_next_runs():
+    model = tiny_lm()
+    for block in model.blocks:
+        block.attention.gain[0] = 0  # head 0 casts no votes, so no key dies
+    engine = Engine(model, cache_gib=gib_for(model, 6))
+    for prompt, new in (LONG, 1), ("a", 200):
+        with pytest.raises(InputError, match=r"leave no room in .* GiB of cache, even after eviction"):
+            engine.generate(prompt, max_new_tokens=new, ignore_eos=True)
+    assert len(engine.generate("a", max_new_tokens=120, ignore_eos=True).token_ids) == 120 and is_empty(engine)
+
+
+def test_logits_that_are_not_finite_fail_their_request_and_poison_no_other():
+    model = tiny_lm("dilution", "selective")
+    engine, embed = Engine(model), model.embed
+    expected = engine.generate([[1, 8]], max_new_tokens=20)[0]
+    model.embed = lambda ids: embed(ids).masked_fill(ids[..., None] == 0, torch.nan)
+    bad, beside = engine.submit([1, *[0] * 99]), engine.submit([1, 8], max_new_tokens=20)
+    with pytest.raises(GenerationError, match="not finite"):
+        bad.result()
+    assert beside.result().token_ids == engine.generate([[1, 8]], max_new_tokens=20)[0].token_ids == expected.token_ids
 
 
 @pytest.mark.parametrize(
@@ -118,47 +186,27 @@ def test_a_huge_text_is_never_tokenised_whole(monkeypatch):
     assert len(read) == 3 and max(read) < len(text) / 10
 
 
-@pytest.mark.parametrize("operators", MIXES)
-def test_the_budget_counts_what_a_full_cache_really_takes(operators):
-    model = tiny_lm(*operators, kv_heads=2)
-    engine = Engine(model, cache_gib=2**-13)
-    cache = model.new_cache(engine.max_context)
-    model(torch.ones(1, engine.max_context, dtype=torch.int64), cache)
-    tensors = [x for layer in cache.layers for name, x in vars(layer).items() if name != "last_key"]
-    assert 0.99 * 2**17 < sum(x.nbytes for x in tensors if torch.is_tensor(x)) <= 2**17
-    with pytest.raises(InputError, match=f"the {engine.max_context} tokens that fit in .* GiB of cache"):
-        engine.generate("a", max_new_tokens=engine.max_context)
-
-
-def test_prompts_beyond_the_budget_wait_their_turn():
-    model = tiny_lm()
-    gate, engine = Gate(model), Engine(model, cache_gib=2**-16)
-    engine.generate([[5, 5], [6, 6], [7, 7]], max_new_tokens=engine.max_context - 2, ignore_eos=True)
-    assert gate.calls[:: engine.max_context - 2] == [[5, 5], [6, 6], [7, 7]]
-
-
 @pytest.mark.parametrize(("context", "written"), [(50, 48), (2000, 1024)])
 def test_the_default_length_is_what_fits_up_to_1024(context, written):
     assert Engine(Scripted("x"), max_context=context).generate([[1, 9]])[0].text == "x" * written
 
 
 def test_a_cancelled_task_stops_its_job_and_frees_its_cache():
-    model, caches = tiny_lm(), weakref.WeakSet()
-    gate, engine, new_cache = Gate(model), Engine(model), model.new_cache
-    model.new_cache = lambda *args, **options: caches.add(cache := new_cache(*args, **options)) or cache
+    model = tiny_lm()
+    gate, engine = Gate(model), Engine(model)
 
     async def give_up():
         assert len((await engine.submit("a", max_new_tokens=2).wait()).token_ids) == 2
         gate.shut()
         task = asyncio.create_task(engine.submit(LONG, max_new_tokens=900).wait())
-        await asyncio.to_thread(wait_until, lambda: len(gate.calls) == 3)
-        assert engine.busy and len(caches) == 1
+        await asyncio.to_thread(wait_until, lambda: len(gate.calls) == 4)
+        assert engine.stats.free_pages < engine.stats.pages
         task.cancel()
 
     asyncio.run(give_up())
     gate.open()
     wait_until(lambda: not engine.busy)
-    assert len(gate.calls) == 3 and not caches and not engine.admission.reserved
+    assert len(gate.calls) == 4 and is_empty(engine)
 
 
 def test_a_stream_pauses_for_a_slow_reader_while_others_run():
@@ -175,14 +223,14 @@ def test_a_stream_that_is_never_read_gives_up_its_room(monkeypatch):
     engine = Engine(Scripted("a"))
     with pytest.raises(GenerationError, match="not read"):
         engine.start(engine.prepare("go", Options(), streamed=True)).result()
-    assert not engine.admission.reserved
+    assert is_empty(engine)
 
 
-def test_a_failed_step_fails_only_its_request():
+def test_a_failed_step_fails_only_the_requests_in_it():
     model = Scripted("a")
     gate, engine = Gate(model), Engine(model)
     gate.fails_on = 99
-    before, failing, after = (engine.submit([1, token], max_new_tokens=50) for token in (98, 99, 100))
+    before, failing, after = (engine.submit([token, 98], max_new_tokens=50) for token in (98, 99, 100))
     with pytest.raises(GenerationError, match="OutOfMemoryError"):
         failing.result()
     assert before.result().text == after.result().text == "a" * 50 and engine.alive and not engine.busy
@@ -207,7 +255,7 @@ def test_warming_up_fits_any_context(context):
     model = tiny_lm(layers=1)
     gate = Gate(model)
     Engine(model, max_context=context).warm_up()
-    assert max(map(len, gate.calls)) == min(context - 1, 48)
+    assert max(map(len, gate.calls)) == min(max(context - 2, 1), 48)
 
 
 @pytest.mark.parametrize("limits", [{"max_context": 1}, *({"cache_gib": x} for x in (0, 1e-12, torch.nan, torch.inf))])

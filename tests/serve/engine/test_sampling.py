@@ -1,18 +1,27 @@
 import numpy as np
 import pytest
+import scipy.stats
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
 from heedful.serve.engine.options import Options
-from heedful.serve.engine.sampling import Sampler
+from heedful.serve.engine.sampling import Level, Sampler, level_of, noise_key
 
 LOGITS = np.random.default_rng(0).normal(size=12).astype(np.float32) * 2
 
 
-def draws(count, logits=LOGITS, prompt=(), **options):
-    sampler = Sampler(Options(**options), prompt, seed=1)
-    return [sampler.choose(logits).id for _ in range(count)]
+def choices(count, logits=LOGITS, prompt=(), level=None, **fields):
+    """One row's pairs of id and log probability, [steps, pairs, 2]."""
+    options, logits = Options(**fields), torch.tensor(logits, dtype=torch.float32)[None]
+    sampler, level = Sampler(2, logits.shape[1], logits.device), level or level_of(options)
+    sampler.begin(1, options, list(prompt or [0]), [])
+    keys = torch.tensor([[noise_key(1, position)] for position in range(count)])
+    return torch.cat([sampler.choose(logits, torch.tensor([1]), key, level)[1] for key in keys])
+
+
+def draws(*args, **fields):
+    return choices(*args, **fields)[:, 0, 0].long().tolist()
 
 
 @pytest.mark.parametrize(
@@ -64,11 +73,24 @@ def test_the_frequency_penalty_counts_only_the_output():
 
 
 def test_log_probabilities_are_the_models_own_and_finite():
-    sampler = Sampler(Options(temperature=0.1, top_k=2, top_n_tokens=20, repetition_penalty=3), [1, 2], seed=0)
-    token, expected = sampler.choose(np.append(LOGITS, -np.inf)), torch.tensor(LOGITS).log_softmax(0)
-    assert [other for other, _ in token.top] == [*expected.argsort(descending=True).tolist(), 12]
-    assert token.logprob == dict(token.top)[token.id] == pytest.approx(expected[token.id].item(), abs=1e-6)
-    assert token.top[-1][1] == -9999
+    options = {"temperature": 0.1, "top_k": 2, "top_n_tokens": 20, "repetition_penalty": 3}
+    (chosen, logprob), *top = choices(1, np.append(LOGITS, -np.inf), [1, 2], **options)[0].tolist()
+    expected = torch.tensor(LOGITS).log_softmax(0)
+    assert [other for other, _ in top] == [*expected.argsort(descending=True).tolist(), 12]
+    assert logprob == dict(top)[chosen] == pytest.approx(expected[int(chosen)].item(), abs=1e-6)
+    assert top[-1][1] == -9999
+
+
+@pytest.mark.parametrize("options", [{}, {"temperature": 0, "typical_p": 0.1}, {"do_sample": True}, {"top_p": 0.7}])
+def test_a_neighbour_that_needs_more_of_the_sampler_changes_nothing(options):
+    assert draws(50, **options) == draws(50, level=Level.EVERYTHING, **options)
+
+
+def test_draws_over_a_large_vocabulary_are_even_and_independent():
+    found = np.array(draws(2000, np.zeros(4096), do_sample=True))
+    pairs = np.bincount(found[:-1] // 1024 * 4 + found[1:] % 4, minlength=16)
+    assert scipy.stats.chisquare(pairs).pvalue > 1e-3
+    assert len(set(found)) == pytest.approx(4096 * (1 - np.exp(-2000 / 4096)), rel=0.03)
 
 
 POSITIVE, SHARE = st.floats(0, exclude_min=True, allow_infinity=False), st.floats(0, 1, exclude_min=True)
@@ -79,8 +101,3 @@ POSITIVE, SHARE = st.floats(0, exclude_min=True, allow_infinity=False), st.float
 def test_any_valid_options_give_a_token(temperature, penalty, top_p, typical_p, top_k):
     options = {"temperature": temperature, "repetition_penalty": penalty, "top_p": top_p, "typical_p": typical_p}
     assert set(draws(15, prompt=range(6), top_k=top_k, **options)) <= set(range(12))
-
-
-def test_logits_that_are_not_numbers_are_an_error():
-    with pytest.raises(FloatingPointError):
-        draws(1, np.array([0.0, np.nan]))

@@ -1,0 +1,89 @@
+"""How one call of a language model is computed. The model says what each block does, and a step says how."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from torch import Tensor, nn
+from torch.nn.functional import silu
+
+from heedful.kernels.dilution.op import dilution_attention
+from heedful.kernels.linear import linear
+from heedful.kernels.selective.op import selective
+from heedful.kernels.softmax import softmax_attention
+from heedful.model.attention import Attention, Rotation
+from heedful.model.sight import Sight
+
+
+class Step(ABC):
+    def project(
+        self,
+        x: Tensor,
+        weight: Tensor,
+        *,
+        norm: nn.RMSNorm | None = None,
+        gated: bool = False,
+        residual: Tensor | None = None,
+    ) -> Tensor:
+        """A linear map with the small operations around it, in one call so that a step can fuse them."""
+        x = linear(norm(x) if norm else x, weight)
+        if gated:
+            gate, value = x.chunk(2, -1)
+            x = silu(gate) * value
+        return x if residual is None else residual + x
+
+    @abstractmethod
+    def attend(self, layer: Attention, qkv: Tensor) -> Tensor:
+        """From a layer's projection [..., features] to its heads' outputs, joined."""
+
+
+class Slots(Protocol):
+    """One layer's cache of the sequences in a `Pass`."""
+
+    history: Tensor | None  # selective: [batch, slots]; dilution: [batch, heads, slots]
+    last_key: Tensor | None
+
+    @property
+    def positions(self) -> Tensor: ...
+
+    def append(self, k: Tensor, v: Tensor, positions: Tensor) -> tuple[Tensor, Tensor]:
+        """Store k and v [batch, kv_heads, length, head_dim], and return all the keys and values."""
+
+
+@dataclass(frozen=True)
+class Pass(Step):
+    """Sequences [batch, length, …] of equal length: training, scoring and prefill."""
+
+    positions: Tensor  # [length]
+    rotation: Rotation | None
+    caches: Sequence[Slots] | None = None  # by layer
+    observer: Callable[[Sight], None] | None = None
+    memory: list[Tensor] | None = None  # gains each selective layer's memory loss
+    skip: bool = True
+
+    def attend(self, layer: Attention, qkv: Tensor) -> Tensor:
+        cache = self.caches[layer.layer] if self.caches else None
+        *heads, last_key = layer.heads(qkv, cache.last_key if cache else None, self.rotation)
+        q, k, v = (part.transpose(1, 2) for part in heads)
+        history = None
+        if cache:
+            history = cache.history
+            k, v = cache.append(k, v, self.positions)
+        if self.observer:
+            self.observer(Sight(layer.layer, layer.operator, q, k, v, history, (cache or self).positions))
+
+        if layer.operator == "selective":
+            length, measure = q.shape[2], self.memory is not None
+            skip = self.skip and length > 1  # for one query, finding the dead keys costs as much as attending
+            y, history, held = selective(q, k, v, history, skip=skip, keep=cache is not None, measure=measure)
+            if self.memory is not None:
+                self.memory.append(held.mean() / (length * (length + 1) / 2))
+        elif layer.operator == "dilution":
+            y, history = dilution_attention(q, k, v, history=history, return_history=True)
+        else:
+            y = softmax_attention(q, k, v)
+
+        if cache:
+            cache.history, cache.last_key = history, last_key.clone()
+        return y.transpose(1, 2).flatten(2)

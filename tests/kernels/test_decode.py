@@ -1,0 +1,75 @@
+"""Prefill into the paged pool and batched decoding, by both paths, against the model with no cache."""
+
+import math
+import random
+
+import pytest
+import torch
+
+from heedful.model.decoding import decode
+from heedful.model.paged_slots import PagedSlots
+from heedful.model.pool import Pool
+from tests.kernels.harness import DEVICE, PATHS, error, on_path
+from tests.tiny import tiny_lm
+
+MODELS = {
+    "selective": {"operators": ("selective",), "layers": 2, "heads": 2},
+    "dilution": {"operators": ("dilution",), "layers": 1, "heads": 2, "qk_norm": False},
+    "hybrid, grouped, odd sizes": {
+        "operators": ("softmax", "dilution", "selective"),
+        "heads": 3, "kv_heads": 1, "head_dim": 24, "width": 40, "hidden": 50, "positions": "rope",
+    },
+    "plain softmax": {"operators": ("softmax",), "layers": 1, "heads": 2, "qk_norm": False, "key_shift": False},
+}
+
+
+def scattered_pool(model, rows, length):
+    """Every row has its pages, in no order, and they are full of NaN."""
+    layers, places = model.config.layers, math.ceil(length / 64)
+    entries = [(layer, row, place) for layer in range(layers) for row in range(1, rows + 1) for place in range(places)]
+    pool = Pool(model, len(entries), rows, length, model.eviction_bounds(length))
+    for part in pool.storage:
+        part.fill_(torch.nan if part.is_floating_point() else -(2**30))
+    pool.assign(dict(zip(entries, random.Random(0).sample(range(1, len(entries) + 1), len(entries)), strict=True)))
+    return pool
+
+
+def prefill(model, pool, row, ids):
+    for start in range(0, len(ids), 97):
+        stop = min(start + 97, len(ids))
+        caches = [PagedSlots(pool, layer, row, start, stop) for layer in range(model.config.layers)]
+        model.run_layers(model.embed(ids[None, start:stop]), model.new_pass(start, stop, caches=caches))
+        if min(pool.bounds) < math.inf:
+            pool.evict([row], [stop])
+
+
+@pytest.mark.parametrize("path", PATHS)
+@pytest.mark.parametrize(
+    ("name", "dtype"),
+    [*((name, torch.float32) for name in MODELS), ("selective", torch.bfloat16), ("dilution", torch.float16)],
+    ids=str,
+)
+def test_a_ragged_padded_batch_decodes_as_the_full_pass(path, name, dtype, monkeypatch):
+    if path == "triton":
+        monkeypatch.setattr("heedful.kernels.decode.attention.MIN_SPLITS", 2)
+        monkeypatch.setattr("heedful.kernels.decode.attention.PROGRAMS", 1)
+    model, lengths, steps = tiny_lm(**MODELS[name]).to(DEVICE, dtype), [0, 319, 63], 3
+    exact = tiny_lm(**MODELS[name]).to(DEVICE, dtype).double()
+    texts = [torch.randint(300, (n + steps,), generator=torch.Generator().manual_seed(n)).to(DEVICE) for n in lengths]
+    pool, bar = scattered_pool(model, 3, 400), {torch.float32: 1e-4, torch.float16: 1e-2, torch.bfloat16: 6e-2}[dtype]
+    with on_path("pytorch"):
+        for row, (text, length) in enumerate(zip(texts, lengths, strict=True), 1):
+            prefill(model, pool, row, text[:length])
+    for step in range(steps):
+        ids = torch.stack([*(text[n + step] for text, n in zip(texts, lengths, strict=True)), texts[0][0]])
+        batch = torch.tensor([[1, 2, 3, 0], [*(n + step for n in lengths), 0], [0, 1, 0, 0]], device=DEVICE)
+        with on_path(path):
+            logits = decode(model, pool, ids, *batch)
+        for found, text, length in zip(logits, texts, lengths, strict=False):
+            assert error(found, exact(text[None, : length + step + 1])[0, -1]) < bar
+        sights = []
+        exact.features(texts[1][None, : 320 + step], observer=sights.append)
+        weights = torch.cat([sight.weights()[:, :, -1] for sight in sights]).mean((0, 1))
+        assert error(pool.gaze(2, 319 + step), weights) < bar
+    if name == "selective":
+        assert max(pool.size(layer, 2, 319) for layer in range(2)) < 200

@@ -1,0 +1,57 @@
+"""The engine on Triton kernels and CUDA graphs, against the same model on the CPU."""
+
+import pytest
+import torch
+
+import heedful
+from heedful.model.pool import page_bytes
+from tests.live import wait_until
+from tests.scripted import is_empty
+from tests.tiny import TEXT, tiny_lm
+
+pytestmark = pytest.mark.gpu
+
+OPTIONS = [{}, {"temperature": 0.9, "repetition_penalty": 1.3}, {"top_p": 0.8, "attention": 3}, {"typical_p": 0.7}]
+
+
+def logprobs_of(model, result):
+    ids = torch.tensor([result.prompt_ids + result.token_ids], device=model.device)
+    return model(ids[:, :-1])[0].float().log_softmax(-1).gather(1, ids[0, 1:, None])[-len(result.token_ids) :, 0].cpu()
+
+
+def test_a_mixed_batch_with_preemption_writes_what_the_cpu_writes():
+    def run(model, **limits):
+        with heedful.Engine(model, max_context=1024, **limits) as engine:
+            jobs = [
+                engine.submit(" ".join(TEXT * (1 + n % 5)), seed=n, max_new_tokens=200, stop="zz", **OPTIONS[n % 4])
+                for n in range(12)
+            ]
+            results = [job.result() for job in jobs]
+            wait_until(lambda: is_empty(engine))
+            return results, engine.stats.preemptions
+
+    shape = "softmax", "selective", "dilution"
+    model, on_cpu = tiny_lm(*shape, positions="rope", kv_heads=2).cuda(), tiny_lm(*shape, positions="rope", kv_heads=2)
+    (found, preemptions), (expected, _) = run(model, cache_gib=60 * page_bytes(model) / 2**30), run(on_cpu)
+    assert preemptions
+    assert sum(a.token_ids == b.token_ids for a, b in zip(found, expected, strict=True)) >= 11  # one may meet a tie
+    for result in found:
+        assert [token.logprob for token in result.tokens] == pytest.approx(
+            logprobs_of(on_cpu, result).tolist(), abs=1e-2
+        )
+    gaze, true_gaze = found[2].tokens[0].attention, expected[2].tokens[0].attention
+    assert gaze.positions == true_gaze.positions and gaze.weights == pytest.approx(true_gaze.weights, abs=1e-3)
+
+
+@pytest.mark.parametrize("name", ["selective", "dilution"])
+def test_the_shipped_models_in_bfloat16_after_a_long_prompt(name):
+    model = heedful.load(name, "cuda")
+    with heedful.Engine(model, cache_gib=2) as engine:
+        stories = engine.generate(["It was late, and"] * 40, max_new_tokens=1000, do_sample=True, ignore_eos=True)
+        prompts = [" ".join(story.text for story in stories), "The letter said"]
+        results = engine.generate(prompts, max_new_tokens=150, seed=1, temperature=0.8, ignore_eos=True)
+    assert len(results[0].prompt_ids) > 36_000
+    assert results[0].cache_kept < 0.2 if name == "selective" else results[0].cache_kept == 1
+    for result in results:
+        found = torch.tensor([token.logprob for token in result.tokens])
+        assert (found - logprobs_of(model, result)).abs().mean() < 0.05
