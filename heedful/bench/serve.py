@@ -1,13 +1,16 @@
-"""One stream at a time over HTTP, timed by the client, on passages of real books."""
+"""Streams over HTTP, timed by their clients, on passages of real books."""
 
 import json
 import time
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from itertools import pairwise
 from statistics import median
 
 import httpx
 
+from heedful.bench.load import tokens_per_second
 from heedful.model.errors import InputError
 
 SAMPLING = {"temperature": 0.8, "top_p": 0.95, "seed": 0, "ignore_eos": True, "details": True}
@@ -43,6 +46,35 @@ def report(client: httpx.Client, books: Sequence[str], lengths: Sequence[int], n
             )
             samples.append(f"\n{name}, after {length} tokens ending {prompts[0][-100:]!r}:\n{timings[0].text[:300]!r}")
     print(*samples, sep="\n")
+
+
+def report_load(
+    client: httpx.Client, books: Sequence[str], clients: int, length: int, new_tokens: Sequence[int]
+) -> None:
+    """The default model's rate for many clients at once, prefill included."""
+    name = client.get("/info").json()["model_id"]
+    prompts = [passage(client, name, books, length, run) for run in range(clients)]
+    for new in new_tokens:
+        bodies = [{"inputs": prompt, "parameters": SAMPLING | {"max_new_tokens": new}} for prompt in prompts]
+        rate = tokens_per_second(client.base_url.port or 80, bodies)
+        print(f"{name}, {clients} clients, {length} prompt tokens and {new} new ones: {rate:.0f} tokens/s", flush=True)
+
+
+def report_gap(client: httpx.Client, books: Sequence[str], length: int) -> None:
+    """The longest wait between a running stream's tokens, from the sending of a long prompt to its first token."""
+    name = client.get("/info").json()["model_id"]
+    long = json.dumps({"inputs": passage(client, name, books, length, 0), "parameters": {"max_new_tokens": 1}})
+    body = {"inputs": "It was late, and", "parameters": SAMPLING | {"max_new_tokens": length}}
+    with client.stream("POST", "/generate_stream", json=body) as answer, ThreadPoolExecutor(1) as other:
+        events = (line for line in answer.iter_lines() if line.startswith("data: "))
+        next(events)
+        prefill = other.submit(client.post, "/generate", content=long, headers={"Content-Type": "application/json"})
+        times = [time.perf_counter()]
+        while not prefill.done() and next(events, None):
+            times.append(time.perf_counter())
+    prefill.result().raise_for_status()
+    gap, took = 1000 * max(later - earlier for earlier, later in pairwise(times)), times[-1] - times[0]
+    print(f"{name}, a stream beside a prompt of {length} tokens ({took:.2f} s): longest gap {gap:.1f} ms")
 
 
 def passage(client: httpx.Client, model: str, books: Sequence[str], length: int, run: int) -> str:

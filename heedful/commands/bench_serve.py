@@ -16,12 +16,16 @@ def register(groups: Groups) -> None:
     )
     parser.add_argument("--new-tokens", type=int, default=256, help="in each stream (default: %(default)s)")
     parser.add_argument("--runs", type=int, default=3, help="passages behind each median (default: %(default)s)")
+    parser.add_argument(
+        "--clients", type=int, default=0, help="also time this many streams at once, at the first length"
+    )
+    parser.add_argument("--beside", type=int, default=0, help="also time a stream's gaps beside a prompt this long")
     parser.add_argument("--no-evict", action="store_true", help="keep dead selective keys in the cache")
     add_device(parser)
 
 
 def run(args: Namespace) -> None:
-    from heedful.bench.serve import report
+    from heedful.bench.serve import report, report_gap, report_load
     from heedful.bench.server import running_server
     from heedful.training.lm.corpus import read_documents
 
@@ -31,6 +35,12 @@ def run(args: Namespace) -> None:
     options = [f"--model={model}" for model in args.model or ("selective", "dilution")]
     options += [f"--{name}={value}" for name in ("device", "dtype") if (value := getattr(args, name))]
     options += ["--no-evict"] * args.no_evict
-    context = max(args.lengths) + 2 * args.new_tokens + 64  # a passage cut from a book may take a few more tokens
+    context = (
+        max(*args.lengths, args.beside) + 4 * args.new_tokens + 64
+    )  # a passage cut from a book may take a few more tokens
     with running_server([*options, f"--max-context={context}"]) as client:
         report(client, books, args.lengths, args.new_tokens, args.runs)
+        if args.clients > 0:
+            report_load(client, books, args.clients, args.lengths[0], [args.new_tokens, 4 * args.new_tokens])
+        if args.beside > 1:
+            report_gap(client, books, args.beside)

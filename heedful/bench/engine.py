@@ -1,0 +1,183 @@
+"""The engine without HTTP: decode steps, memory, and what eviction buys."""
+
+import contextlib
+import gc
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from statistics import mean
+
+import torch
+
+from heedful.model.errors import InputError
+from heedful.model.lm import LanguageModel
+from heedful.model.lm_config import LMConfig, Operator
+from heedful.model.pool import page_bytes
+from heedful.model.tokenizer import Tokenizer
+from heedful.serve.engine.engine import Engine
+from heedful.serve.engine.options import Options
+
+K = 1024
+NEW = 8 * K  # tokens that each request asks for, so that none ends while it is timed
+SAMPLING = {"temperature": 0.8, "seed": 0, "ignore_eos": True}
+
+
+@dataclass(frozen=True)
+class Rates:
+    streams: int
+    prefill: float  # tokens/s, while the streams that have started decode in between
+    decode: float  # tokens/s of all streams together
+
+    @property
+    def step(self) -> float:
+        return 1000 * self.streams / self.decode
+
+
+def rates(engine: Engine, prompts: Sequence[list[int]], seconds: float, *, all_fit: bool = True) -> Rates:
+    """Start every prompt. Once all decode, or else as many as fit, count the tokens written in `seconds`."""
+    before, start = engine.stats, time.perf_counter()
+    jobs = [engine.submit(prompt, max_new_tokens=NEW, **SAMPLING) for prompt in prompts]
+    read, read_at = before.tokens_read, start
+    while not all(job.output for job in jobs):
+        now = engine.stats
+        if failed := next((job for job in jobs if job.future.done()), None):
+            failed.result()
+            raise InputError("a request ended before the last one began: give the pool more memory")
+        if now.tokens_read != read:
+            read, read_at = now.tokens_read, time.perf_counter()
+        elif not all_fit and now.decoding and time.perf_counter() - read_at > 0.3:
+            break
+        time.sleep(0.002)
+    prefill = (engine.stats.tokens_read - before.tokens_read) / (time.perf_counter() - start)
+    time.sleep(seconds / 5)
+    first, start = engine.stats, time.perf_counter()
+    time.sleep(seconds)
+    last, took = engine.stats, time.perf_counter() - start
+    for job in jobs:
+        job.cancel()
+    while engine.busy:
+        time.sleep(0.002)
+    return Rates(last.decoding, prefill, (last.tokens_written - first.tokens_written) / took)
+
+
+def longest_gap(engine: Engine, prompt: list[int]) -> tuple[float, float]:
+    """The longest wait in ms between a running stream's tokens while `prompt` prefills, and that prefill's seconds."""
+    long, times = engine.prepare(prompt, Options(max_new_tokens=1)), []
+    stream = engine.start(engine.prepare(prompt[:16], Options.parse(SAMPLING | {"max_new_tokens": NEW}), streamed=True))
+    for count, _ in enumerate(stream.read()):
+        if count == 20:
+            engine.start(long)
+        if count >= 20:
+            times.append(time.perf_counter())
+        if long.future.done():
+            break
+    long.result()
+    return 1000 * max(later - earlier for earlier, later in pairwise(times)), times[-1] - times[0]
+
+
+def report_large(device: torch.device, dtype: torch.dtype, like: Tokenizer) -> None:
+    """The published 209M shape, with random weights, and so with eviction and skipping off."""
+    print("209M       step ms: 1 × 16K  1 × 128K  16 × 16K   128K prefill: s  longest gap ms  peak GiB")
+    for operator in ("selective", "dilution"):
+        model = _large_model(operator, like, device, dtype)
+        ids = torch.randint(model.config.vocab_size, (128 * K,)).tolist()
+
+        def pool(tokens: int, model: LanguageModel = model) -> float:
+            return (tokens // 64 + 2) * model.config.layers * page_bytes(model) / 2**30
+
+        with _engine(model, 128 * K + NEW, pool(128 * K + NEW), evict=False, skip=False) as engine:
+            torch.cuda.reset_peak_memory_stats(device)
+            gap, seconds = longest_gap(engine, ids)
+            peak = torch.cuda.max_memory_allocated(device) / 2**30
+            steps = [rates(engine, [ids[:length]], 0.5).step for length in (16 * K, 128 * K)]
+        with _engine(model, 16 * K + NEW, pool(16 * 20 * K), evict=False, skip=False) as engine:
+            steps.append(rates(engine, [ids[: 16 * K]] * 16, 0.5).step)
+        print(
+            f"{operator:19}{steps[0]:8.2f}{steps[1]:10.2f}{steps[2]:10.2f}{seconds:18.2f}{gap:16.1f}{peak:10.2f}",
+            flush=True,
+        )
+
+
+def report_eviction(model: LanguageModel, texts: Sequence[str]) -> None:
+    """What a GPU gains from a model whose keys die."""
+    books = [model.encode(text) for text in texts]
+    with _engine(model, 128 * K + NEW, 2) as engine:
+        for length in 16 * K, 128 * K:
+            results = engine.generate(passages(books, length, len(books)), max_new_tokens=1)
+            print(f"cache held at {length}: {mean(result.cache_kept for result in results):.1%}", flush=True)
+        on = rates(engine, passages(books, 64 * K, 40), 1, all_fit=False)
+    with _engine(model, 128 * K + NEW, 2, evict=False) as engine:
+        off = rates(engine, passages(books, 64 * K, 40), 0.5, all_fit=False)
+    print(
+        f"decode at 64K in 2 GiB: {on.decode:.0f} tokens/s from {on.streams} streams; with eviction off "
+        f"{off.decode:.0f} from {off.streams}: {on.decode / off.decode:.2f}×",
+        flush=True,
+    )
+    prompt = [token for book in books for token in book][: K * K]
+    with _engine(model, len(prompt) + 16, 2) as engine:
+        torch.cuda.reset_peak_memory_stats(model.device)
+        start = time.perf_counter()
+        kept = engine.generate([prompt], max_new_tokens=16, **SAMPLING)[0].cache_kept
+        print(
+            f"a prompt of {len(prompt)} tokens in 2 GiB: {time.perf_counter() - start:.1f} s, {kept:.1%} held, "
+            f"{torch.cuda.max_memory_allocated(model.device) / 2**30:.2f} GiB at the peak",
+            flush=True,
+        )
+
+
+def report_rates(
+    models: dict[str, LanguageModel], texts: Sequence[str], lengths: Sequence[int], seconds: float
+) -> None:
+    print(f"{'model':24}{'prompt':>8}{'batch':>7}{'prefill tokens/s':>18}{'decode tokens/s':>17}")
+    for name, model in models.items():
+        books = [model.encode(text) for text in texts]
+        runs = [(name, True, length, batch) for length in lengths for batch in (1, 8)]
+        if min(model.eviction_bounds(max(lengths))) < torch.inf:
+            runs.append((f"{name}, eviction off", False, max(lengths), 1))
+        for label, evict, length, batch in runs:
+            with _engine(model, length + NEW, None if model.device.type == "cpu" else 4, evict=evict) as engine:
+                found = rates(engine, passages(books, length, batch), seconds)
+            print(f"{label:24}{length:8}{batch:7}{found.prefill:18.0f}{found.decode:17.0f}", flush=True)
+
+
+def passages(books: Sequence[list[int]], length: int, count: int) -> list[list[int]]:
+    """Different stretches of the books in turn, each after the book's BOS."""
+    long = [book for book in books if len(book) >= length]
+    if not long:
+        raise InputError(f"--text: no book has {length} tokens; bring a longer one")
+    chosen = [(long[n % len(long)], (n + 1) / (count + 1)) for n in range(count)]
+    return [[book[0], *book[1 + int((len(book) - length) * share) :][: length - 1]] for book, share in chosen]
+
+
+@contextlib.contextmanager
+def _engine(model: LanguageModel, max_context: int, cache_gib: float | None, **options: bool) -> Iterator[Engine]:
+    """Warm, and with the garbage collector set up as in `heedful serve`."""
+    with Engine(model, max_context=max_context, cache_gib=cache_gib, **options) as engine:
+        engine.warm_up()
+        gc.freeze()
+        try:
+            yield engine
+        finally:
+            gc.unfreeze()
+
+
+class _Numbers(Tokenizer):
+    """A vocabulary of the published size, for weights that mean nothing."""
+
+    def __len__(self) -> int:
+        return 50_304
+
+    def bytes_of(self, token: int) -> bytes:
+        return b" %d" % token
+
+
+def _large_model(operator: Operator, like: Tokenizer, device: torch.device, dtype: torch.dtype) -> LanguageModel:
+    tokenizer = _Numbers(like.file)
+    shape = {"vocab_size": len(tokenizer), "layers": 24, "width": 768, "hidden": 2048, "heads": 12, "context": 16 * K}
+    with device:
+        model = LanguageModel(LMConfig.parse(shape | {"operators": [operator]}), tokenizer).place(device, dtype)
+    for weight in model.parameters():
+        if weight.ndim == 2:
+            weight.normal_(std=0.02)
+    return model
