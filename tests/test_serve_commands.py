@@ -65,7 +65,7 @@ def test_serve_passes_on_its_limits(folder):
         info = client.get("/info").json()
         assert client.post("/generate", json={"inputs": "a"}).status_code == 200
     assert [(model["name"], model["evict"]) for model in info["models"]] == [("mine", False), (folder, False)]
-    assert (info["max_total_tokens"], info["max_concurrent_requests"], info["dtype"]) == (99, 64 + 5, "bfloat16")
+    assert (info["max_total_tokens"], info["max_concurrent_requests"], info["dtype"]) == (99, 128 + 5, "bfloat16")
 
 
 def test_the_benchmark_times_prompts_of_the_lengths_asked_for(folder, tmp_path, capsys):
