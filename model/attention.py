@@ -25,12 +25,18 @@ class Attention(nn.Module):
         self.gain = nn.Parameter(torch.full((config.heads,), 2.0)) if config.qk_norm else None
         self.shift = nn.Parameter(torch.linspace(0, 1, config.key_heads)) if config.key_shift else None
 
+    def reach(self) -> Tensor:
+        """By key head, the most that a logit can change when the key moves a distance of 1. QK-norm bounds it."""
+        if self.gain is None:
+            return self.out.weight.new_full((self.config.key_heads,), torch.inf, dtype=torch.float32)
+        return self.gain.detach().float().abs().view(self.config.key_heads, -1).amax(1) * ROUNDING
+
     def eviction_bound(self, max_length: int) -> float:
-        """The history beyond which a key is dead to any query that this layer could ever make."""
-        if self.operator != "selective" or self.gain is None:
+        """The history beyond which any key is dead to any query that this layer could ever make."""
+        if self.operator != "selective":
             return math.inf
-        gap = 2 * math.sqrt(self.config.head_dim) * self.gain.abs().max().item() * ROUNDING
-        return gap + margin(max_length, self.gain.dtype)
+        gap = 2 * math.sqrt(self.config.head_dim) * self.reach().max().item()  # keys have a norm of √head_dim
+        return gap + margin(max_length, self.out.weight.dtype)
 
     def heads(self, qkv: Tensor, last_key: Tensor | None, turn: Rotation | None) -> tuple[Tensor, ...]:
         """From the projection [batch, length, features]: q, k and v [batch, length, heads, head_dim], and a last key.

@@ -14,6 +14,8 @@ from torch import Tensor
 from heedful.kernels.decode.plain import softmax
 from heedful.kernels.decode.storage import PAGE, Listing, Storage
 from heedful.kernels.dilution.reference import EPS
+from heedful.kernels.selective.bound import margin
+from heedful.model.attention import Attention
 from heedful.model.devices import upload
 from heedful.model.lm import LanguageModel
 
@@ -43,6 +45,8 @@ class Pool:
         self.storage = new_storage(model, pages + 1, self.device)
         shape = self.config.layers, rows + 1
         self.last_keys = self.storage.keys.new_zeros(*shape, self.config.key_heads, self.config.head_dim)
+        self._bounds, self._margin = torch.tensor(bounds, device=self.device), margin(max_length, model.dtype)
+        self._reach = torch.stack([layer.reach() for layer in model.modules() if isinstance(layer, Attention)])
         # The host's copies. On a CPU the tensors share their memory.
         self._table = np.zeros((*shape, min(pages, math.ceil(max_length / PAGE))), np.int32)
         self._evicted = np.zeros(shape, np.int64)
@@ -88,9 +92,8 @@ class Pool:
         layers = np.flatnonzero(np.isfinite(self.bounds))
         by_row, by_length = np.array(rows)[:, None], np.array(lengths)[:, None]
         listing = self.listing(layers, by_row, by_length)
-        by_group = np.broadcast_arrays(np.array(self.bounds)[layers], by_length % 2)
-        bound, channel = upload(np.reshape(by_group, (2, -1)), self.device)[:, listing.group]
-        live = listing.used & ~(self.storage.history[listing.pages, channel.long()] > bound.float()[:, None])
+        by_group = np.broadcast_arrays(layers, by_length % 2, self._table[layers, by_row, 0])
+        live = self._live(listing, *upload(np.reshape(by_group, (3, -1)), self.device)[:, listing.group])
         sizes = listing.group.new_zeros(listing.groups).index_add_(0, listing.group, live.sum(1))
         stays = listing.slots < sizes[listing.group, None]
         # A group has as many holes as keys to move, and both lists go group by group, so they pair up.
@@ -104,6 +107,19 @@ class Pool:
         self.evicted.copy_(torch.from_numpy(self._evicted))
         evicted: list[list[int]] = self._evicted[:, rows].T.tolist()
         return evicted
+
+    def _live(self, listing: Listing, layer: Tensor, channel: Tensor, first_page: Tensor) -> Tensor:
+        """Which slots [n, PAGE] some later query could still attend to. The other arguments are by page.
+
+        Position 0 gets no votes either, so a row's normaliser is also at least exp(L[i,0]). That gives each key a gap
+        of its own, its distance from key 0 times the queries' gain. Few keys lie between that bound and the layer's.
+        """
+        f, keys = self.storage.history[listing.pages, channel], self.storage.keys
+        live = listing.used & ~(f > self._bounds[layer, None])
+        page, slot = (live & (f > self._margin)).nonzero(as_tuple=True)
+        distance = (keys[listing.pages[page], :, :, slot].float() - keys[first_page[page], :, :, 0]).norm(dim=-1)
+        live[page, slot] = ~(f[page, slot] > (distance * self._reach[layer[page]]).amax(1) + self._margin)
+        return live
 
     def gaze(self, row: int, position: int) -> Tensor:
         """The weights of a watched row's latest query by original position, averaged over layers and heads."""

@@ -153,6 +153,7 @@ def passages(books: Sequence[list[int]], length: int, count: int) -> list[list[i
 @contextlib.contextmanager
 def _engine(model: LanguageModel, max_context: int, cache_gib: float | None, **options: bool) -> Iterator[Engine]:
     """Warm, and with the garbage collector set up as in `heedful serve`."""
+    gc.collect()  # an earlier model's memory would count towards this one's peak
     with Engine(model, max_context=max_context, cache_gib=cache_gib, **options) as engine:
         engine.warm_up()
         gc.freeze()

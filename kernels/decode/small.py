@@ -9,31 +9,50 @@ from heedful.kernels.decode.attention import PAGE, Batch, shape_of
 from heedful.kernels.decode.storage import Storage
 from heedful.kernels.tiles import kernel, matmul, tile_size
 
-TILE = {"BN": 16, "BK": 256, "num_warps": 4, "num_stages": 4}
-WIDE_TILE = {"BN": 64, "BK": 128, "num_warps": 4, "num_stages": 3}  # for the vocabulary
+TILE = {"BN": 16, "BK": 64, "WARPS": 4, "STAGES": 4, "SPLIT": True}
+WIDE_TILE = {"BN": 64, "BK": 128, "WARPS": 4, "STAGES": 3, "SPLIT": False}  # for the vocabulary
 
 
 @kernel
 def _project(
     X: tl.tensor, W: tl.tensor, Gain: tl.tensor, Residual: tl.tensor, Out: tl.tensor, batch: int, eps: float,
-    K: tl.constexpr, N: tl.constexpr, GATED: tl.constexpr, BN: tl.constexpr, BK: tl.constexpr,
+    K: tl.constexpr, N: tl.constexpr, GATED: tl.constexpr,
+    BN: tl.constexpr, BK: tl.constexpr, WARPS: tl.constexpr, STAGES: tl.constexpr, SPLIT: tl.constexpr,
 ) -> None:  # fmt: skip
-    """RMSNorm's factor is one number a row, so it is applied after the matmul, in the same pass over x."""
+    """RMSNorm's factor is one number a row, so it is applied after the matmul."""
     b, n = tl.program_id(0) * 16 + tl.arange(0, 16), tl.program_id(1) * BN + tl.arange(0, BN)
-    acc, value, squares = tl.zeros([16, BN], tl.float32), tl.zeros([16, BN], tl.float32), tl.zeros([16, BK], tl.float32)
-    for first in range(0, K, BK):
-        k = first + tl.arange(0, BK)
-        x = tl.load(X + b[:, None] * K + k[None, :], (b < batch)[:, None] & (k < K)[None, :], 0.0)
-        if Gain is not None:
-            x = x.to(tl.float32)
-            squares += x * x
-            x *= tl.load(Gain + k, k < K, 0.0).to(tl.float32)[None, :]
-        Rows, inside = W + n.to(tl.int64)[None, :] * K + k[:, None], (n < N)[None, :] & (k < K)[:, None]
-        acc = matmul(x, tl.load(Rows, inside, 0.0), acc)
-        if GATED:
-            value = matmul(x, tl.load(Rows + N * K, inside, 0.0), value)
+    if SPLIT:
+        acc, value = tl.zeros([WARPS, 16, BN], tl.float32), tl.zeros([WARPS, 16, BN], tl.float32)
+        gram = tl.zeros([WARPS, 16, 16], tl.float32)
+        for first in tl.range(0, K, WARPS * BK, num_stages=STAGES):
+            k = first + tl.arange(0, WARPS)[:, None] * BK + tl.arange(0, BK)[None, :]
+            x = tl.load(X + b[None, :, None] * K + k[:, None, :], (b < batch)[None, :, None] & (k < K)[:, None, :], 0.0)
+            if Gain is not None:
+                gram = matmul(x, tl.permute(x, 0, 2, 1), gram)
+                x *= tl.load(Gain + k[:, None, :], (k < K)[:, None, :], 0.0)
+            Rows, inside = (
+                W + n.to(tl.int64)[None, None, :] * K + k[:, :, None],
+                (n < N)[None, None, :] & (k < K)[:, :, None],
+            )
+            acc = matmul(x, tl.load(Rows, inside, 0.0), acc)
+            if GATED:
+                value = matmul(x, tl.load(Rows + N * K, inside, 0.0), value)
+        acc, value, gram = tl.sum(acc, 0), tl.sum(value, 0), tl.sum(gram, 0)
+    else:
+        acc, value = tl.zeros([16, BN], tl.float32), tl.zeros([16, BN], tl.float32)
+        gram = tl.zeros([16, 16], tl.float32)
+        for first in tl.range(0, K, BK, num_stages=STAGES):
+            k = first + tl.arange(0, BK)
+            x = tl.load(X + b[:, None] * K + k[None, :], (b < batch)[:, None] & (k < K)[None, :], 0.0)
+            if Gain is not None:
+                gram = matmul(x, tl.trans(x), gram)
+                x *= tl.load(Gain + k, k < K, 0.0)[None, :]
+            Rows, inside = W + n.to(tl.int64)[None, :] * K + k[:, None], (n < N)[None, :] & (k < K)[:, None]
+            acc = matmul(x, tl.load(Rows, inside, 0.0), acc)
+            if GATED:
+                value = matmul(x, tl.load(Rows + N * K, inside, 0.0), value)
     if Gain is not None:
-        factor = tl.rsqrt(tl.sum(squares, 1) / K + eps)[:, None]
+        factor = tl.rsqrt(tl.sum(tl.where(b[:, None] == b[None, :], gram, 0.0), 1) / K + eps)[:, None]
         acc, value = acc * factor, value * factor
     if GATED:
         acc = acc / (1 + tl.exp(-acc)) * value
@@ -55,9 +74,9 @@ def project(
     """RMSNorm, a linear map of x [batch, inputs], SwiGLU's gate and the residual, each but the map if asked for."""
     (batch, inputs), outputs = x.shape, len(weight) // (1 + gated)
     out, tile = x.new_empty(batch, outputs, dtype=dtype), dict(WIDE_TILE if outputs >= 8192 and not gated else TILE)
-    tile["BK"] = min(tile["BK"] // (x.itemsize // 2) ** 2, tile_size(inputs))
+    tile["BK"] = min(max(tile["BK"] // (x.itemsize // 2) ** 2, 16), tile_size(inputs))
     grid = -(-batch // 16), -(-outputs // tile["BN"])
-    _project[grid](x, weight, gain, residual, out, batch, eps, inputs, outputs, gated, **tile)
+    _project[grid](x, weight, gain, residual, out, batch, eps, inputs, outputs, gated, **tile, num_warps=tile["WARPS"])
     return out
 
 

@@ -41,8 +41,12 @@ def interpreter_with_bfloat16(monkeypatch):
         rounded = torch.tensor(widen(x).data).bfloat16()
         return TensorHandle(rounded.view(torch.uint16).numpy(), tl.bfloat16)
 
+    def multiply(builder, a, b):
+        return rounding_cast(builder, builder.binary_op(widen(a), widen(b), np.multiply), a.dtype)
+
     monkeypatch.setattr(InterpreterBuilder, "cast_impl", rounding_cast)
     monkeypatch.setattr(InterpreterBuilder, "create_dot", lambda it, a, b, *rest: dot(it, widen(a), widen(b), *rest))
+    monkeypatch.setattr(InterpreterBuilder, "create_fmul", multiply)
     with np.errstate(all="ignore"):  # the kernels compute with infinities on purpose
         yield
 

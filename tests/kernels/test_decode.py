@@ -6,6 +6,7 @@ import random
 import pytest
 import torch
 
+from heedful.kernels.selective import reference
 from heedful.model.decoding import decode
 from heedful.model.paged_slots import PagedSlots
 from heedful.model.pool import Pool
@@ -17,7 +18,12 @@ MODELS = {
     "dilution": {"operators": ("dilution",), "layers": 1, "heads": 2, "qk_norm": False},
     "hybrid, grouped, odd sizes": {
         "operators": ("softmax", "dilution", "selective"),
-        "heads": 3, "kv_heads": 1, "head_dim": 24, "width": 40, "hidden": 50, "positions": "rope",
+        "heads": 3,
+        "kv_heads": 1,
+        "head_dim": 24,
+        "width": 40,
+        "hidden": 50,
+        "positions": "rope",
     },
     "plain softmax": {"operators": ("softmax",), "layers": 1, "heads": 2, "qk_norm": False, "key_shift": False},
 }
@@ -73,3 +79,21 @@ def test_a_ragged_padded_batch_decodes_as_the_full_pass(path, name, dtype, monke
         assert error(pool.gaze(2, 319 + step), weights) < bar
     if name == "selective":
         assert max(pool.size(layer, 2, 319) for layer in range(2)) < 200
+
+
+def test_no_possible_query_gives_the_evicted_keys_a_weight_that_matters():
+    """The worst query for a key points from key 0 towards it, at the full norm that QK-norm allows."""
+    model, sights = tiny_lm("selective", layers=1, kv_heads=2, positions="rope").to(DEVICE), []
+    model.blocks[0].attention.gain.copy_(torch.tensor([0.3, 1, -3, 2]))
+    ids, pool = (
+        torch.randint(300, (600,), generator=torch.Generator().manual_seed(0)).to(DEVICE),
+        scattered_pool(model, 1, 600),
+    )
+    prefill(model, pool, 1, ids)
+    model.features(ids[None], observer=sights.append)
+    k, f = sights[0].k[0].repeat_interleave(2, 0), reference.history(sights[0].q, sights[0].k)[0, 0, -1]
+    worst = ((k - k[:, :1]).norm(dim=-1) * model.blocks[0].attention.gain.abs()[:, None]).amax(0) - f
+    gone = torch.ones(600, dtype=torch.bool, device=DEVICE)
+    gone[PagedSlots(pool, 0, 1, 600, 600).positions] = False
+    assert worst[gone].exp().max() < 2**-24 / 600 < worst[~gone].exp().min() * 2
+    assert (f[gone] < pool.bounds[0]).sum() > 10  # which the layer's bound alone would have kept

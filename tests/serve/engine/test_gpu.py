@@ -23,7 +23,9 @@ def test_a_mixed_batch_with_preemption_writes_what_the_cpu_writes():
     def run(model, **limits):
         with heedful.Engine(model, max_context=1024, **limits) as engine:
             jobs = [
-                engine.submit(" ".join(TEXT * (1 + n % 5)), seed=n, max_new_tokens=200, stop="zz", **OPTIONS[n % 4])
+                engine.submit(
+                    " ".join(TEXT * (1 + n % 5)), seed=n, max_new_tokens=200, ignore_eos=True, **OPTIONS[n % 4]
+                )
                 for n in range(12)
             ]
             results = [job.result() for job in jobs]
@@ -32,7 +34,7 @@ def test_a_mixed_batch_with_preemption_writes_what_the_cpu_writes():
 
     shape = "softmax", "selective", "dilution"
     model, on_cpu = tiny_lm(*shape, positions="rope", kv_heads=2).cuda(), tiny_lm(*shape, positions="rope", kv_heads=2)
-    (found, preemptions), (expected, _) = run(model, cache_gib=60 * page_bytes(model) / 2**30), run(on_cpu)
+    (found, preemptions), (expected, _) = run(model, cache_gib=36 * page_bytes(model) / 2**30), run(on_cpu)
     assert preemptions
     assert sum(a.token_ids == b.token_ids for a, b in zip(found, expected, strict=True)) >= 11  # one may meet a tie
     for result in found:
