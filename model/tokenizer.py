@@ -4,7 +4,6 @@ import io
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from itertools import chain
 
 import sentencepiece
 
@@ -12,6 +11,7 @@ from heedful.model.errors import InputError
 
 SPACE = "▁"  # how SentencePiece writes a space
 RESERVED = 3 + 256  # unknown, BOS and EOS, then the bytes
+BATCH = 256  # lines in a call of SentencePiece, whose results hold up every other thread while they are built
 THREADED = 20_000  # characters, below which starting threads costs more than it saves
 
 # SentencePiece would read a literal ▁ as a space, so it is a part of its own. No piece spans two lines.
@@ -68,10 +68,13 @@ class Tokenizer:
             text.encode()
         except UnicodeEncodeError as error:
             raise InputError(f"the text has a lone surrogate at character {error.start}") from None
-        parts = _PARTS.findall(text)
-        encoded = self._pieces.encode(parts, num_threads=-1 if len(text) > THREADED else 1) if parts else []
-        pairs = zip(parts, encoded, strict=True)
-        return list(chain.from_iterable(self._literal_space if part == SPACE else ids for part, ids in pairs))
+        parts, tokens = _PARTS.findall(text), []
+        for first in range(0, len(parts), BATCH):
+            batch = parts[first : first + BATCH]
+            threads = -1 if sum(map(len, batch)) > THREADED else 1
+            for part, ids in zip(batch, self._pieces.encode(batch, num_threads=threads), strict=True):
+                tokens += self._literal_space if part == SPACE else ids
+        return tokens
 
     def decode(self, tokens: Iterable[int]) -> str:
         return b"".join(map(self.bytes_of, tokens)).decode(errors="replace")

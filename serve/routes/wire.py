@@ -17,11 +17,12 @@ from heedful.serve.errors import GenerationError, OverloadedError, UnavailableEr
 
 T = TypeVar("T")
 log = logging.getLogger("heedful")
+_ENCODER = json.JSONEncoder(separators=(",", ":"), allow_nan=False, check_circular=False)
 
 
 def to_json(content: Any) -> str:
     """ASCII only: some clients split lines at U+2028, or guess another charset."""
-    return json.dumps(content, separators=(",", ":"), allow_nan=False)
+    return _ENCODER.encode(content)
 
 
 def json_response(content: Any, status: int = 200) -> Response:
