@@ -61,24 +61,25 @@ def rates(engine: Engine, prompts: Sequence[list[int]], seconds: float, *, all_f
     return Rates(last.decoding, prefill, (last.tokens_written - first.tokens_written) / took)
 
 
-def longest_gap(engine: Engine, prompt: list[int]) -> tuple[float, float]:
-    """The longest wait in ms between a running stream's tokens while `prompt` prefills, and that prefill's seconds."""
-    long, times = engine.prepare(prompt, Options(max_new_tokens=1)), []
+def longest_gap(engine: Engine, prompt: list[int]) -> tuple[float, float, int]:
+    """While `prompt` prefills: a stream's longest wait in ms, the seconds it takes, and the fewest free pages."""
+    long, times, free = engine.prepare(prompt, Options(max_new_tokens=1)), [], engine.stats.pages
     stream = engine.start(engine.prepare(prompt[:16], Options.parse(SAMPLING | {"max_new_tokens": NEW}), streamed=True))
     for count, _ in enumerate(stream.read()):
         if count == 20:
             engine.start(long)
         if count >= 20:
             times.append(time.perf_counter())
+            free = min(free, engine.stats.free_pages)
         if long.future.done():
             break
     long.result()
-    return 1000 * max(later - earlier for earlier, later in pairwise(times)), times[-1] - times[0]
+    return 1000 * max(later - earlier for earlier, later in pairwise(times)), times[-1] - times[0], free
 
 
 def report_large(device: torch.device, dtype: torch.dtype, like: Tokenizer) -> None:
     """The published 209M shape, with random weights, and so with eviction and skipping off."""
-    print("209M       step ms: 1 × 16K  1 × 128K  16 × 16K   128K prefill: s  longest gap ms  peak GiB")
+    print("209M       step ms: 1 × 16K  1 × 128K  16 × 16K   128K prefill: s  longest gap ms  GiB used")
     for operator in ("selective", "dilution"):
         model = _large_model(operator, like, device, dtype)
         ids = torch.randint(model.config.vocab_size, (128 * K,)).tolist()
@@ -88,8 +89,8 @@ def report_large(device: torch.device, dtype: torch.dtype, like: Tokenizer) -> N
 
         with _engine(model, 128 * K + NEW, pool(128 * K + NEW), evict=False, skip=False) as engine:
             torch.cuda.reset_peak_memory_stats(device)
-            gap, seconds = longest_gap(engine, ids)
-            peak = torch.cuda.max_memory_allocated(device) / 2**30
+            gap, seconds, unused = longest_gap(engine, ids)
+            peak = (torch.cuda.max_memory_allocated(device) - unused * page_bytes(model)) / 2**30
             steps = [rates(engine, [ids[:length]], 0.5).step for length in (16 * K, 128 * K)]
         with _engine(model, 16 * K + NEW, pool(16 * 20 * K), evict=False, skip=False) as engine:
             steps.append(rates(engine, [ids[: 16 * K]] * 16, 0.5).step)

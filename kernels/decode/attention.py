@@ -13,6 +13,7 @@ import triton.language as tl
 from torch import Tensor
 
 from heedful.kernels.decode import storage as layout
+from heedful.kernels.decode.early import await_previous, early_launch
 from heedful.kernels.decode.storage import Storage
 from heedful.kernels.dilution.passes import BOOST, EPS
 from heedful.kernels.tiles import kernel, matmul, tile_size
@@ -70,9 +71,10 @@ def scan_keys(
     Q: tl.tensor, Cache: tl.tuple, Where: tl.tuple, Top: tl.tensor, Mass: tl.tensor, Acc: tl.tensor,
     layer: int, width: int, bound: float, OPERATOR: tl.constexpr,
     H: tl.constexpr, KV_HEADS: tl.constexpr, D: tl.constexpr, CHANNELS: tl.constexpr, ROWS: tl.constexpr,
-    BD: tl.constexpr, BG: tl.constexpr, STAGES: tl.constexpr,
+    BD: tl.constexpr, BG: tl.constexpr, STAGES: tl.constexpr, EARLY: tl.constexpr,
 ) -> None:  # fmt: skip
     """An online softmax over a split. Dilution stops at the logits and their normaliser, and leaves V for later."""
+    await_previous(EARLY)
     Keys, Values, History, Logits, _ = Cache
     Table, Rows, Positions, Sizes, Watched = Where
     kv, split, b, splits = tl.program_id(0), tl.program_id(1), tl.program_id(2), tl.num_programs(1)
@@ -113,9 +115,10 @@ def dilute(
     Cache: tl.tuple, Where: tl.tuple, Top: tl.tensor, Mass: tl.tensor, Shares: tl.tensor, Acc: tl.tensor,
     layer: int, width: int, SPLITS: tl.constexpr,
     H: tl.constexpr, KV_HEADS: tl.constexpr, D: tl.constexpr, CHANNELS: tl.constexpr, ROWS: tl.constexpr,
-    BD: tl.constexpr, BG: tl.constexpr, STAGES: tl.constexpr,
+    BD: tl.constexpr, BG: tl.constexpr, STAGES: tl.constexpr, EARLY: tl.constexpr,
 ) -> None:  # fmt: skip
     """With the whole row's normaliser known, add its demand to the history, and sum V by the shares."""
+    await_previous(EARLY)
     _, Values, History, Logits, _ = Cache
     Table, Rows, _, Sizes, _ = Where
     kv, split, b, splits = tl.program_id(0), tl.program_id(1), tl.program_id(2), tl.num_programs(1)
@@ -149,9 +152,10 @@ def dilute(
 @kernel
 def join(
     Sizes: tl.tensor, Top: tl.tensor, Mass: tl.tensor, Acc: tl.tensor, Out: tl.tensor, layer: int, splits: int,
-    SPLITS: tl.constexpr, D: tl.constexpr, BD: tl.constexpr,
+    SPLITS: tl.constexpr, D: tl.constexpr, BD: tl.constexpr, EARLY: tl.constexpr,
 ) -> None:  # fmt: skip
     """One head's output from its splits. Dilution's have no Top, as they share a scale already."""
+    await_previous(EARLY)
     h, b, split, d = tl.program_id(0), tl.program_id(1), tl.arange(0, SPLITS), tl.arange(0, BD)
     pages, share = _split(tl.load(Sizes + layer * tl.num_programs(1) + b), splits)
     head, ran = b * tl.num_programs(0) + h, split * share < pages
@@ -173,13 +177,13 @@ def attend(operator: str, q: Tensor, storage: Storage, batch: Batch, layer: int,
     top, mass, shares = (q.new_empty(size, heads, splits, dtype=torch.float32) for _ in range(3))
     acc, out = top.new_empty(size, heads, splits, shape["BD"]), torch.empty_like(q)
     grid, cache, where = (shape["KV_HEADS"], splits, size), tuple(storage), tuple(batch)
-    options = shape | _options(q)
+    options = shape | _options(q) | early_launch(q)
     scan_keys[grid](q, cache, where, top, mass, acc, layer, width, bound, operator, **options)
     partials: tuple[Tensor | None, ...] = top, mass, acc
     if operator == "dilution":
         dilute[grid](cache, where, top, mass, shares, acc, layer, width, MAX_SPLITS, **options)
         partials = None, shares, acc
-    join[heads, size](batch.sizes, *partials, out, layer, splits, MAX_SPLITS, head_dim, shape["BD"])
+    join[heads, size](batch.sizes, *partials, out, layer, splits, MAX_SPLITS, head_dim, shape["BD"], **early_launch(q))
     return out
 
 

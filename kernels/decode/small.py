@@ -6,60 +6,48 @@ import triton.language as tl
 from torch import Tensor
 
 from heedful.kernels.decode.attention import PAGE, Batch, shape_of
+from heedful.kernels.decode.early import await_previous, early_launch
 from heedful.kernels.decode.storage import Storage
-from heedful.kernels.tiles import kernel, matmul, tile_size
+from heedful.kernels.tiles import kernel, matmul
 
-TILE = {"BN": 16, "BK": 64, "WARPS": 4, "STAGES": 4, "SPLIT": True}
-WIDE_TILE = {"BN": 64, "BK": 128, "WARPS": 4, "STAGES": 3, "SPLIT": False}  # for the vocabulary
+WARPS = tl.constexpr(4)
 
 
 @kernel
 def _project(
     X: tl.tensor, W: tl.tensor, Gain: tl.tensor, Residual: tl.tensor, Out: tl.tensor, batch: int, eps: float,
-    K: tl.constexpr, N: tl.constexpr, GATED: tl.constexpr,
-    BN: tl.constexpr, BK: tl.constexpr, WARPS: tl.constexpr, STAGES: tl.constexpr, SPLIT: tl.constexpr,
+    K: tl.constexpr, N: tl.constexpr, GATED: tl.constexpr, BN: tl.constexpr, BK: tl.constexpr, EARLY: tl.constexpr,
 ) -> None:  # fmt: skip
-    """RMSNorm's factor is one number a row, so it is applied after the matmul."""
+    """Each warp takes a part of the inputs, as one entry of a batched matmul, so that none repeats another's work.
+
+    RMSNorm's factor is one number a row, so it is applied afterwards. The squares are the diagonal of x·xᵀ.
+    """
+    await_previous(EARLY)
     b, n = tl.program_id(0) * 16 + tl.arange(0, 16), tl.program_id(1) * BN + tl.arange(0, BN)
-    if SPLIT:
-        acc, value = tl.zeros([WARPS, 16, BN], tl.float32), tl.zeros([WARPS, 16, BN], tl.float32)
-        gram = tl.zeros([WARPS, 16, 16], tl.float32)
-        for first in tl.range(0, K, WARPS * BK, num_stages=STAGES):
-            k = first + tl.arange(0, WARPS)[:, None] * BK + tl.arange(0, BK)[None, :]
-            x = tl.load(X + b[None, :, None] * K + k[:, None, :], (b < batch)[None, :, None] & (k < K)[:, None, :], 0.0)
-            if Gain is not None:
-                gram = matmul(x, tl.permute(x, 0, 2, 1), gram)
-                x *= tl.load(Gain + k[:, None, :], (k < K)[:, None, :], 0.0)
-            Rows, inside = (
-                W + n.to(tl.int64)[None, None, :] * K + k[:, :, None],
-                (n < N)[None, None, :] & (k < K)[:, :, None],
-            )
-            acc = matmul(x, tl.load(Rows, inside, 0.0), acc)
-            if GATED:
-                value = matmul(x, tl.load(Rows + N * K, inside, 0.0), value)
-        acc, value, gram = tl.sum(acc, 0), tl.sum(value, 0), tl.sum(gram, 0)
-    else:
-        acc, value = tl.zeros([16, BN], tl.float32), tl.zeros([16, BN], tl.float32)
-        gram = tl.zeros([16, 16], tl.float32)
-        for first in tl.range(0, K, BK, num_stages=STAGES):
-            k = first + tl.arange(0, BK)
-            x = tl.load(X + b[:, None] * K + k[None, :], (b < batch)[:, None] & (k < K)[None, :], 0.0)
-            if Gain is not None:
-                gram = matmul(x, tl.trans(x), gram)
-                x *= tl.load(Gain + k, k < K, 0.0)[None, :]
-            Rows, inside = W + n.to(tl.int64)[None, :] * K + k[:, None], (n < N)[None, :] & (k < K)[:, None]
-            acc = matmul(x, tl.load(Rows, inside, 0.0), acc)
-            if GATED:
-                value = matmul(x, tl.load(Rows + N * K, inside, 0.0), value)
+    acc, value = tl.zeros([WARPS, 16, BN], tl.float32), tl.zeros([WARPS, 16, BN], tl.float32)
+    gram = tl.zeros([WARPS, 16, 16], tl.float32)
+    for first in tl.range(0, K, WARPS * BK, num_stages=4):
+        k = tl.arange(0, WARPS)[:, None] * BK + tl.arange(0, BK)[None, :] + first
+        x = tl.load(X + b[None, :, None] * K + k[:, None, :], (b < batch)[None, :, None] & (k < K)[:, None, :], 0.0)
+        if Gain is not None:
+            gram = matmul(x, tl.permute(x, 0, 2, 1), gram)
+            x *= tl.load(Gain + k[:, None, :], (k < K)[:, None, :], 0.0)
+        Rows = W + n.to(tl.int64)[None, None, :] * K + k[:, :, None]
+        inside = (n < N)[None, None, :] & (k < K)[:, :, None]
+        acc = matmul(x, tl.load(Rows, inside, 0.0), acc)
+        if GATED:
+            value = matmul(x, tl.load(Rows + N * K, inside, 0.0), value)
+    factor = 1.0
     if Gain is not None:
-        factor = tl.rsqrt(tl.sum(tl.where(b[:, None] == b[None, :], gram, 0.0), 1) / K + eps)[:, None]
-        acc, value = acc * factor, value * factor
+        squares = tl.sum(tl.where(b[:, None] == b[None, :], tl.sum(gram, 0), 0.0), 1)
+        factor = tl.rsqrt(squares / K + eps)[:, None]
+    out = tl.sum(acc, 0) * factor
     if GATED:
-        acc = acc / (1 + tl.exp(-acc)) * value
+        out = out / (1 + tl.exp(-out)) * tl.sum(value, 0) * factor
     at, wanted = b[:, None] * N + n[None, :], (b < batch)[:, None] & (n < N)[None, :]
     if Residual is not None:
-        acc += tl.load(Residual + at, wanted, 0.0).to(tl.float32)
-    tl.store(Out + at, acc, wanted)
+        out += tl.load(Residual + at, wanted, 0.0).to(tl.float32)
+    tl.store(Out + at, out, wanted)
 
 
 def project(
@@ -73,10 +61,11 @@ def project(
 ) -> Tensor:
     """RMSNorm, a linear map of x [batch, inputs], SwiGLU's gate and the residual, each but the map if asked for."""
     (batch, inputs), outputs = x.shape, len(weight) // (1 + gated)
-    out, tile = x.new_empty(batch, outputs, dtype=dtype), dict(WIDE_TILE if outputs >= 8192 and not gated else TILE)
-    tile["BK"] = min(max(tile["BK"] // (x.itemsize // 2) ** 2, 16), tile_size(inputs))
-    grid = -(-batch // 16), -(-outputs // tile["BN"])
-    _project[grid](x, weight, gain, residual, out, batch, eps, inputs, outputs, gated, **tile, num_warps=tile["WARPS"])
+    out, columns = x.new_empty(batch, outputs, dtype=dtype), 32 if outputs >= 8192 and not gated else 16
+    _project[-(-batch // 16), -(-outputs // columns)](
+        x, weight, gain, residual, out, batch, eps, inputs, outputs, gated, columns, 64 if x.itemsize == 2 else 16,
+        num_warps=WARPS.value, **early_launch(x),
+    )  # fmt: skip
     return out
 
 
@@ -97,9 +86,10 @@ def _append(
     QKV: tl.tensor, Shift: tl.tensor, Gain: tl.tensor, Rotation: tl.tuple, LastKeys: tl.tensor, Q: tl.tensor,
     Cache: tl.tuple, Where: tl.tuple, layer: int, width: int, eps: float,
     H: tl.constexpr, KV_HEADS: tl.constexpr, D: tl.constexpr, CHANNELS: tl.constexpr, ROWS: tl.constexpr,
-    BD: tl.constexpr, BG: tl.constexpr,
+    BD: tl.constexpr, BG: tl.constexpr, EARLY: tl.constexpr,
 ) -> None:  # fmt: skip
     """A program finishes one query head, or one key head, which it stores in a fresh slot with its value."""
+    await_previous(EARLY)
     Keys, Values, History, _, Stamps = Cache
     Table, Rows, Positions, Sizes, _ = Where
     head, b, d = tl.program_id(0), tl.program_id(1), tl.arange(0, BD)
@@ -147,6 +137,6 @@ def append(
     q = qkv.new_empty(len(qkv), shape["H"], shape["D"])
     _append[shape["H"] + shape["KV_HEADS"], len(qkv)](
         qkv, shift, gain, rotation, last_keys, q, tuple(storage), tuple(batch), layer, batch.table.shape[2], eps,
-        **shape, num_warps=1,
+        **shape, num_warps=1, **early_launch(qkv),
     )  # fmt: skip
     return q

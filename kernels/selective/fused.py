@@ -168,6 +168,7 @@ def attend(
     head_dim, grad = q.shape[3], torch.is_grad_enabled() and any(x.requires_grad for x in (q, k, v, history))
     q, k, v = (aligned(widened(x)) for x in (q, k, v))
     with torch.cuda.device_of(q):
+        skip = skip and (q.shape[2] < k.shape[2] or q.shape[2] > CHUNK)  # a lone chunk has no older keys
         limit = death_limit(q, k, scale, row_dots) if skip else history.new_full((len(q),), torch.inf)
         out, history, held = _Selective.apply(q, k, v, history, limit, scale, measure, grad)
     return out[..., :head_dim], history, held

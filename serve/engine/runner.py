@@ -26,7 +26,7 @@ from heedful.serve.engine.turns import Decode, Evict, Prefill
 
 PACES = {  # for one head. A turn takes about 100 ms on two cores, and 3 ms on an H100
     "cpu": Pace(least=256, most=1024, area=2**25, overhead=2**23),
-    "cuda": Pace(least=1024, most=16384, area=2**30, overhead=2**28),
+    "cuda": Pace(least=1024, most=16384, area=2**31, overhead=7 * 2**27),
 }
 CPU_BUDGET = 4 * 2**30  # bytes a model, of which only what is used takes memory
 LOGITS_AT_ONCE = 2**22  # while scoring a prompt

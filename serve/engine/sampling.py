@@ -6,6 +6,7 @@ So no generator is shared, a preempted job draws the same again, and rounding ch
 
 from collections.abc import Sequence
 from enum import IntEnum
+from hashlib import blake2b
 
 import numpy as np
 import torch
@@ -16,16 +17,16 @@ from heedful.serve.engine.options import MAX_TOP_TOKENS, Options
 
 LOWEST_LOGPROB = -9999.0  # JSON has no infinity
 EXTREME = 1e30  # options are clamped to this and its inverse, to stay finite in float32
-MIXERS = 0x2545F4914F6CDD1D, 0x5851F42D4C957F2D  # odd multipliers whose bits spread well
 
 
 class Level(IntEnum):
     """How much of the sampler a batch needs. What a row has not asked for leaves its scores exactly as they are."""
 
     GREEDY = 0
-    DRAW = 1  # penalties and temperature
-    FILTER = 2  # top-k and top-p
-    EVERYTHING = 3  # typical-p, and the likeliest tokens
+    DRAW = 1  # temperature and noise
+    PENALISE = 2
+    FILTER = 3  # top-k and top-p
+    EVERYTHING = 4  # typical-p, and the likeliest tokens
 
 
 def level_of(options: Options) -> Level:
@@ -33,12 +34,12 @@ def level_of(options: Options) -> Level:
         return Level.EVERYTHING
     if options.samples and (options.top_k or options.top_p < 1):
         return Level.FILTER
-    return Level.DRAW if options.samples or options.penalises else Level.GREEDY
+    return Level.PENALISE if options.penalises else Level.DRAW if options.samples else Level.GREEDY
 
 
 def noise_key(seed: int | None, position: int) -> int:
-    """Python's hash of integers is the same in every process."""
-    return 0 if seed is None else hash((*divmod(seed, 2**32), position))
+    """An odd 64-bit number. The top bits of its product with a token's random salt are that token's noise."""
+    return int.from_bytes(blake2b(b"%d %d" % (seed or 0, position), digest_size=8).digest(), signed=True) | 1
 
 
 class Sampler:
@@ -72,7 +73,7 @@ class Sampler:
         logprobs = logits.log_softmax(1)
         ids = (self._perturbed(logits, rows, keys, level) if level else logits).argmax(1)
         shown = ids[:, None]
-        if level:
+        if level >= Level.PENALISE:
             self._written.view(-1).index_add_(0, rows * len(self._ranks) + ids, logits.new_ones(len(ids)))
         if level == Level.EVERYTHING:
             shown = torch.cat([shown, logits.topk(min(MAX_TOP_TOKENS, len(self._ranks))).indices], 1)
@@ -80,10 +81,11 @@ class Sampler:
 
     def _perturbed(self, scores: Tensor, rows: Tensor, keys: Tensor, level: Level) -> Tensor:
         """Penalties and temperature, then top-k, top-p and typical-p, each on what the one before left."""
-        settings, written = self._settings.index_select(0, rows), self._written.index_select(0, rows)
-        repetition, temperature, top_k, top_p, typical_p, frequency, noisy = settings.T[..., None]
-        scores = torch.where(written > 0, torch.where(scores > 0, scores / repetition, scores * repetition), scores)
-        scores = scores.addcmul(written.floor(), frequency, value=-1)
+        repetition, temperature, top_k, top_p, typical_p, frequency, noisy = self._settings[rows].T[..., None]
+        if level >= Level.PENALISE:
+            written = self._written.index_select(0, rows)
+            scores = torch.where(written > 0, torch.where(scores > 0, scores / repetition, scores * repetition), scores)
+            scores = scores.addcmul(written.floor(), frequency, value=-1)
         scores = (scores - scores.amax(1, keepdim=True)) / temperature
         if level >= Level.FILTER:
             scores = self._leading(scores, -scores, top_p, top_k)
@@ -91,8 +93,7 @@ class Sampler:
             logprobs = scores.log_softmax(1)
             entropy = torch.special.entr(logprobs.exp()).sum(1, keepdim=True)
             scores = self._leading(scores, (logprobs + entropy).abs(), typical_p, top_k)
-        bits = (self._salts ^ keys[:, None]) * MIXERS[0]
-        bits = ((bits ^ (bits >> 32)) * MIXERS[1]) >> 41  # 23 of them, signed
+        bits = (self._salts * keys[:, None]) >> 41  # 23 of them, signed
         uniform = (bits + (2**22 + 0.5)) / 2**23
         return scores.addcmul(uniform.log_().neg_().log_(), noisy, value=-1)
 

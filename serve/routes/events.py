@@ -13,7 +13,7 @@ from heedful.serve.routes.wire import to_json, while_connected
 
 PING = ": ping\n\n"  # a comment, which keeps proxies and clients from giving up
 PING_AFTER = 5.0  # seconds of silence
-WRITE_EVERY = 0.0003  # seconds
+WRITE_EVERY = 0.0005  # seconds
 
 
 def pause(streams: int) -> float:

@@ -37,7 +37,10 @@ def compiling_for(capability):
     driver.get_current_target.return_value = GPUTarget("cuda", capability, 32)
     driver.get_current_device.return_value = driver.get_current_stream.return_value = 0
     triton.runtime.driver.set_active(driver)
-    with mock.patch.object(JITFunction, "run", compile_only), on_path("triton"):
+    with mock.patch.object(JITFunction, "run", compile_only), on_path("triton"), contextlib.ExitStack() as stack:
+        early = {"EARLY": capability >= 90, "launch_pdl": capability >= 90}
+        for module in "attention", "small":
+            stack.enter_context(mock.patch(f"heedful.kernels.decode.{module}.early_launch", lambda _: early))
         yield kernels
 
 
