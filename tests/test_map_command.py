@@ -11,9 +11,13 @@ from PIL import Image
 
 import heedful
 from heedful.cli import main
+from heedful.kernels.maps.grid import Grid
+from heedful.model.pool import page_bytes
+from heedful.serve.engine import runner
 from heedful.serve.maps import picture
 from heedful.serve.maps.labels import label
 from heedful.serve.maps.store import BUDGETS
+from tests.definition import pooled
 from tests.tiny import TEXT, tiny_lm
 
 LONG = " ".join(TEXT * 6)
@@ -91,8 +95,36 @@ def test_a_label_that_looks_like_a_formula_stays_text(model):
 
 
 def test_only_long_maps_get_a_log_scale(model):
-    short, long = (picture._colours(heedful.attention_map(model, text)).norm for text in (TEXT[0], LONG))
+    maps = (heedful.attention_map(model, text) for text in (TEXT[0], LONG))
+    short, long = (picture._colours(found, found.values).norm for found in maps)
     assert isinstance(long, LogNorm) and not isinstance(short, LogNorm)
+
+
+@pytest.mark.parametrize("window", [{}, {"queries": (33, 150), "keys": (20, 131)}])
+def test_a_picture_of_pooled_history_leaves_out_the_future(model, window):
+    """So a history that is the same for every pair that is seen has one colour, up to the diagonal."""
+    found = heedful.attention_map(model, LONG, view="history", layers=[1], heads=[0], max_size=9, **window)
+    grid = Grid(range(*found.queries), range(*found.keys), found.pooling)
+    found.history[:] = pooled(torch.full((found.key_length,) * 2, -8.0).tril(), grid, "history").numpy()
+    pixels = np.asarray(Image.open(io.BytesIO(found.to_bytes("png"))))
+    panel = pixels[:, : -round(picture.BAR * picture.DPI)].reshape(-1, 3)
+    assert panel[panel[:, 0] != panel[:, 2], 0].max() < 10  # all but the greys are the darkest blue
+    assert np.any((found.history > -7) & (found.history < -1))  # the numbers are still plain means
+
+
+def test_the_length_limit_is_not_what_a_cache_would_hold(model, monkeypatch):
+    monkeypatch.setattr(runner, "CPU_BUDGET", 5 * page_bytes(model))
+    found = heedful.attention_map(model, LONG * 6, layers=[0], queries=(0, 1))
+    assert found.key_length > heedful.Engine(model).max_context
+    with pytest.raises(heedful.InputError, match="of cache"):
+        found.zoom(max_new_tokens=1)
+    with pytest.raises(heedful.InputError, match=r"limit of 4194304 tokens; shorten the text$"):
+        found.zoom(max_new_tokens=2**22)
+
+
+def test_a_text_of_four_tokens_a_character_can_be_continued(model):
+    found = heedful.attention_map(model, "🎁" * 9, max_new_tokens=3)
+    assert (found.prompt_length, found.key_length) == (37, 40)
 
 
 def test_the_command_writes_each_format(model, folder, tmp_path, capsysbinary):

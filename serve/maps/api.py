@@ -20,6 +20,7 @@ from heedful.serve.engine.engine import Engine
 from heedful.serve.maps.mapping import Given, map_of
 from heedful.serve.maps.options import Format, MapOptions
 from heedful.serve.maps.pacer import finish
+from heedful.serve.maps.passage import Reader
 from heedful.serve.maps.result import AttentionMap
 from heedful.serve.maps.store import BUDGETS, Store
 
@@ -98,7 +99,9 @@ def attention_map(
 def _draw(origin: _Origin) -> Map:
     model, options = origin.model, MapOptions.parse(origin.options)
     with contextlib.ExitStack() as stack:
-        source: Engine | Model = model
+        source: Reader | Model = model
         if isinstance(model, LanguageModel):
-            source = stack.enter_context(Engine(model, max_context=MAX_TOKENS))
+            # The context sizes the engine's pool, so ask for no more than this needs. A character is 4 tokens at most.
+            context = min(4 * len(origin.given) + 2 + options.max_new_tokens, MAX_TOKENS)
+            source = Reader(stack.enter_context(Engine(model, max_context=context)), MAX_TOKENS)
         return Map(**vars(finish(map_of(source, origin.given, options, origin.store), model.device)), _origin=origin)

@@ -13,10 +13,9 @@ from heedful.model.base import Model
 from heedful.model.errors import InputError
 from heedful.model.lm import LanguageModel
 from heedful.model.translation.base import Translator
-from heedful.serve.engine.engine import Engine
 from heedful.serve.maps.alignment import read_alignment
 from heedful.serve.maps.options import MapOptions
-from heedful.serve.maps.passage import read_passage
+from heedful.serve.maps.passage import Reader, read_passage
 from heedful.serve.maps.result import AttentionMap
 from heedful.serve.maps.store import Store
 from heedful.serve.maps.subjects import Subject, bag_subject, draw
@@ -24,12 +23,12 @@ from heedful.serve.maps.subjects import Subject, bag_subject, draw
 Given = str | Sequence[int] | NDArray[np.uint8]  # a text, token ids, or a bag's prepared digits
 
 
-def map_of(source: Engine | Model, given: Given, options: MapOptions, store: Store) -> Work[AttentionMap]:
-    """A language model comes as its engine, which knows the context limit and generates."""
-    model = source.model if isinstance(source, Engine) else source
+def map_of(source: Reader | Model, given: Given, options: MapOptions, store: Store) -> Work[AttentionMap]:
+    """A language model comes as a reader, which knows the context limit and generates."""
+    model = source.engine.model if isinstance(source, Reader) else source
     _check_fit(model, options)
     subject: Subject
-    if isinstance(source, Engine) and not isinstance(given, np.ndarray):
+    if isinstance(source, Reader) and not isinstance(given, np.ndarray):
         subject = yield from read_passage(source, given, options, store)
     elif isinstance(model, Translator) and isinstance(given, str):
         subject = yield from read_alignment(model, given, options, store)
@@ -40,10 +39,11 @@ def map_of(source: Engine | Model, given: Given, options: MapOptions, store: Sto
     return (yield from draw(subject, options))
 
 
-def warm_up(engine: Engine) -> Work[None]:
+def warm_up(reader: Reader) -> Work[None]:
     """Draw each view of a tiny text, so that no request waits for a kernel to compile."""
+    ids = [reader.engine.model.tokenizer.bos] * min(4, reader.limit)
     for view in get_args(View):
-        yield from map_of(engine, [engine.model.tokenizer.bos] * 4, MapOptions(view=view, max_size=2), Store(0))
+        yield from map_of(reader, ids, MapOptions(view=view, max_size=2), Store(0))
 
 
 def _check_fit(model: Model, options: MapOptions) -> None:

@@ -21,6 +21,30 @@ from heedful.serve.maps.subjects import Subject
 
 
 @dataclass(frozen=True)
+class Reader:
+    """An engine, to generate with, and the longest text to map. A replay needs no room in the engine's cache."""
+
+    engine: Engine
+    limit: int  # tokens
+    advice: str = "shorten the text"
+
+    def encode(self, prompt: str | Sequence[int], new: int) -> list[int]:
+        """The prompt's tokens, if `new` more fit after them. A text that can't possibly fit is refused unread."""
+        if prompt and isinstance(prompt, str):
+            least = len(prompt) // self.engine.model.tokenizer.longest
+            self._check(least, f"{len(prompt)} characters make at least {least} tokens, which")
+            ids = self.engine.model.encode(prompt)
+        else:
+            ids = self.engine.encode(prompt)
+        self._check(len(ids) + new, f"{len(ids)} tokens" + f" and max_new_tokens {new}" * bool(new))
+        return ids
+
+    def _check(self, length: int, counted: str) -> None:
+        if length > self.limit:
+            raise InputError(f"{counted} are over the context limit of {self.limit} tokens; {self.advice}")
+
+
+@dataclass(frozen=True)
 class Tokens:
     ids: list[int]
     labels: list[str]
@@ -69,18 +93,15 @@ class Passage(Subject):
         return cast(W, self._latest[what][1])
 
 
-def read_passage(engine: Engine, prompt: str | Sequence[int], options: MapOptions, store: Store) -> Work[Passage]:
-    key = engine.model, digest(prompt, options.max_new_tokens)
-    return Passage(engine, (yield from store.fetch(key, lambda: _tokens(engine, prompt, options))), store, key)
+def read_passage(reader: Reader, prompt: str | Sequence[int], options: MapOptions, store: Store) -> Work[Passage]:
+    key = reader.engine.model, digest(prompt, options.max_new_tokens)
+    return Passage(reader.engine, (yield from store.fetch(key, lambda: _tokens(reader, prompt, options))), store, key)
 
 
-def _tokens(engine: Engine, prompt: str | Sequence[int], options: MapOptions) -> Work[Tokens]:
-    config, new, generated = engine.model.config, options.max_new_tokens, None
-    ids = engine.encode(prompt)
+def _tokens(reader: Reader, prompt: str | Sequence[int], options: MapOptions) -> Work[Tokens]:
+    engine, new, generated = reader.engine, options.max_new_tokens, None
+    config, ids = engine.model.config, reader.encode(prompt, new)
     prompt_length, length = len(ids), len(ids) + new
-    if length > engine.max_context:
-        counted = f"{prompt_length} tokens" + f" and max_new_tokens {new}" * bool(new)
-        raise InputError(f"{counted} are over the context limit of {engine.max_context} tokens")
     if new:
         options.plan((config.layers, config.heads, length, length))  # refuse before generating
         job = engine.start(engine.prepare(ids, Options(max_new_tokens=new)))

@@ -67,7 +67,8 @@ def paint(found: "AttentionMap") -> Work[bytes]:
     width, height = left + across * (columns.inches + GAP) + BAR, bottom + tall + TITLE + 0.05
     figure = Figure((width, height), DPI, facecolor="white")
     canvas: Any = FigureCanvasAgg(figure)  # its methods have no types
-    colours = _colours(found)
+    values = _shown(found)
+    colours = _colours(found, values)
     canvas.draw()
 
     def add_axes(x: float, top: float, wide: float, high: float) -> Axes:
@@ -78,7 +79,7 @@ def paint(found: "AttentionMap") -> Work[bytes]:
         axes = add_axes(
             left + column * (columns.inches + GAP), row * (rows.inches + TITLE), columns.inches, rows.inches
         )
-        _panel(axes, found, found.values[layer, head], colours)
+        _panel(axes, found, values[layer, head], colours)
         if found.kind != BagClassifier.kind:
             axes.set_title(f"layer {found.layers[layer]}, head {found.heads[head]}", size=9, pad=4, **TEXT)
         _ticks(axes.yaxis, rows, shown=column == 0)
@@ -118,8 +119,19 @@ def _sides(found: "AttentionMap", panels: int) -> list[Side]:
     return sides
 
 
-def _colours(found: "AttentionMap") -> ScalarMappable:
-    low, high = float(found.values.min()), float(found.values.max())
+def _shown(found: "AttentionMap") -> np.ndarray[Any, Any]:
+    """Pooled history counts the future as 0, which would draw a line along the diagonal. This leaves it out."""
+    if found.view != "history" or found.pooling == 1:
+        return found.values
+    queries, keys = (np.append(np.arange(*window, found.pooling), window[1]) for window in (found.queries, found.keys))
+    gap = np.maximum(queries[:, None] - keys, 0)  # at each corner of a cell
+    seen = -np.diff(np.diff(gap * (gap + 1) // 2, axis=0), axis=1)  # a cell's pairs with key <= query, from triangles
+    pairs = np.outer(np.diff(queries), np.diff(keys))
+    return np.asarray(found.values * (pairs / np.maximum(seen, 1)), np.float32)
+
+
+def _colours(found: "AttentionMap", values: np.ndarray[Any, Any]) -> ScalarMappable:
+    low, high = float(values.min()), float(values.max())
     norm: Normalize
     scheme: Colormap | str
     if low < 0:  # dilution's F, which favours a key where it is negative

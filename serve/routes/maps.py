@@ -12,16 +12,17 @@ from heedful.model.bags import BagClassifier
 from heedful.model.base import Model
 from heedful.model.lm import LanguageModel
 from heedful.model.translation.base import Translator
-from heedful.serve.engine.engine import Engine
 from heedful.serve.maps.mapping import Given, map_of, warm_up
 from heedful.serve.maps.options import Format, MapOptions
 from heedful.serve.maps.pacer import Pacer
+from heedful.serve.maps.passage import Reader
 from heedful.serve.maps.store import BUDGETS, Store
 from heedful.serve.models import of_kind, pick
 from heedful.serve.routes.bags import Images, read_images
 from heedful.serve.routes.wire import TgiRoute, while_connected
 
 MEDIA_TYPES = {"json": "application/json", "png": "image/png", "npy": "application/octet-stream"}
+ADVICE = "shorten the text, or serve with a larger --max-context, and a --cache-gib that holds it"
 
 
 class MapRequest(MapOptions):
@@ -50,32 +51,32 @@ class MapRequest(MapOptions):
 
 
 def router(models: Mapping[str, Model]) -> APIRouter:
-    engines: dict[str, Engine] = {}
-    pacer = Pacer(lambda: any(engine.busy for engine in engines.values()))
+    readers: dict[str, Reader] = {}
+    pacer = Pacer(lambda: any(reader.engine.busy for reader in readers.values()))
     store = Store(max((BUDGETS[model.device.type] for model in models.values()), default=0))
 
     @contextlib.asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
-        for engine in app.state.engines.values():
+        for name, engine in app.state.engines.items():
+            readers[name] = Reader(engine, engine.max_context, ADVICE)
             if engine.model.device.type == "cuda":
-                await pacer.run(warm_up(engine), engine.model.device)
+                await pacer.run(warm_up(readers[name]), engine.model.device)
         yield
 
     routes = APIRouter(route_class=TgiRoute, lifespan=lifespan)
 
-    def answer(source: Engine | Model, given: Given, body: MapRequest) -> Work[bytes]:
+    def answer(source: Reader | Model, given: Given, body: MapRequest) -> Work[bytes]:
         found = yield from map_of(source, given, body, store)
         return (yield from found.encode(body.format))
 
     async def respond(body: MapRequest) -> bytes:
         name, model = pick(models, body.kind(models), body.model)
         given = body.text or body.token_ids or await read_images(body.images or [])
-        return await pacer.run(answer(engines.get(name, model), given, body), model.device)
+        return await pacer.run(answer(readers.get(name, model), given, body), model.device)
 
     @routes.post("/attention-map", responses={200: {"content": {media: {} for media in MEDIA_TYPES.values()}}})
     async def attention_map(body: MapRequest, request: Request) -> Response:
         """What a model attends to: any layers, heads and window, pooled to at most `max_size` cells a side."""
-        engines.update(request.app.state.engines)
         return Response(await while_connected(request, respond(body)), media_type=MEDIA_TYPES[body.format])
 
     return routes

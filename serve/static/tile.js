@@ -1,4 +1,4 @@
-// One head's cells in a window, as the server sent them, and their picture.
+// One head's cells in a window, and their picture.
 
 import { palette, scaleFor } from "./colours.js";
 import { h } from "./dom.js";
@@ -15,6 +15,7 @@ export class Tile {
     this.pooling = answer.pooling;
     this.diedAt = answer.died_at?.[0];
     this.causal = answer.kind === "language model";
+    if (answer.history && this.pooling > 1) this.#leaveOutFuture();
     this.scale = scaleFor(answer, this);
   }
 
@@ -31,10 +32,9 @@ export class Tile {
     const inside = (position, [start, stop]) => position >= start && position < stop;
     if (!inside(query, this.queries) || !inside(key, this.keys)) return undefined;
     const index = (position, [start]) => Math.floor((position - start) / this.pooling);
-    const range = (n, [start, stop]) => [start + n * this.pooling, Math.min(stop, start + (n + 1) * this.pooling)];
     const [row, column] = [index(query, this.queries), index(key, this.keys)];
     const value = column < this.#columns(row) ? this.rows[row][column] : undefined;
-    return { value, queries: range(row, this.queries), keys: range(column, this.keys) };
+    return { value, queries: this.#range(row, this.queries), keys: this.#range(column, this.keys) };
   }
 
   /** A canvas with a pixel a cell. */
@@ -51,9 +51,24 @@ export class Tile {
     return this.#picture;
   }
 
+  /** Pooled history counts the future as 0, which would draw a line along the diagonal. */
+  #leaveOutFuture() {
+    const triangle = (side) => (side > 0 ? (side * (side + 1)) / 2 : 0);
+    this.forEach((value, row, column) => {
+      const [[top, bottom], [left, right]] = [this.#range(row, this.queries), this.#range(column, this.keys)];
+      const seen = triangle(bottom - left) - triangle(top - left) - triangle(bottom - right) + triangle(top - right);
+      this.rows[row][column] = (value * (bottom - top) * (right - left)) / seen;
+    });
+  }
+
+  /** The positions in the nth cell along a side of the window. */
+  #range(n, [start, stop]) {
+    return [start + n * this.pooling, Math.min(stop, start + (n + 1) * this.pooling)];
+  }
+
   #columns(row) {
     if (!this.causal) return Infinity;
-    const stop = Math.min(this.queries[1], this.queries[0] + (row + 1) * this.pooling);
+    const [, stop] = this.#range(row, this.queries);
     return Math.ceil((stop - this.keys[0]) / this.pooling);
   }
 }

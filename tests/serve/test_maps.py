@@ -215,9 +215,10 @@ def test_pictures_are_drawn_without_warnings(client, body):
     [
         ({"text": LONG * 3, "max_size": 2000}, "choose fewer layers or heads"),
         ({"text": "a", "max_new_tokens": 1500, "max_size": 2000}, "lower max_size to 512"),
-        ({"text": LONG * 6}, "over the context limit of 2000"),
+        ({"text": LONG * 6}, "limit of 2000 tokens; shorten the text, or serve with a larger --max-context"),
         ({"text": "a", "max_new_tokens": 1999}, "over the context limit of 2000"),
         ({"text": "a" * 10**6}, "characters make at least"),
+        ({"text": "a" * 10**6}, "--max-context"),
         ({}, "exactly one of"),
         ({"text": "a", "images": IMAGES}, "exactly one of"),
         ({"text": ""}, "text"),

@@ -54,6 +54,19 @@ def test_two_models_show_their_values_in_each_view(visit, server):
     expect(page.locator(".readout mark").nth(1)).to_have_text(answers[0]["key_tokens"][7].strip())
 
 
+def test_pooled_history_leaves_out_the_future(visit, server):
+    page, text = visit("map"), " ".join(TEXT * 9)
+    page.get_by_label("Model").select_option("dilution")
+    page.get_by_role("radio", name="History").check()
+    draw(page, text).get_by_label("Layer 1, head 2").check()
+    expect(settle(page).locator(".panel:visible")).to_contain_text("A cell is 2 × 2 tokens")
+    asked = {"model": "dilution", "text": text, "view": "history", "layers": [1], "heads": [2]}
+    whole = np.array(httpx.post(f"{server}/attention-map", json=asked).json()["history"][0][0])
+    for query, key, pairs in (200, 200, 3), (200, 100, 4):
+        expected = whole[query : query + 2, key : key + 2].sum() / pairs
+        assert values(point(page, query + 0.5, key + 0.5, len(whole))) == pytest.approx([expected], rel=0.02)
+
+
 def test_zooming_from_a_long_file_to_single_tokens(visit):
     page = visit("map")
     open_file(page, "book.txt", " ".join(TEXT * 120).encode())
