@@ -17,6 +17,8 @@ def test_each_view_opens_with_an_example_that_fits_a_dark_phone(visit):
         expect(page.locator(result).first).to_be_visible()
         expect(error(settle(page))).to_have_count(0)
         assert page.evaluate("document.documentElement.scrollWidth") == 340, view
+        for choice in page.locator("select:visible").all():
+            assert choice.bounding_box()["width"] > 80, view
     expect(page.locator("body")).to_have_css("background-color", "rgb(20, 20, 22)")
 
 
