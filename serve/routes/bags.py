@@ -2,14 +2,14 @@
 
 import asyncio
 import base64
-import contextlib
-from collections.abc import AsyncIterator, Mapping, Sequence
+import string
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
 from typing import Annotated
 
 import numpy as np
-from fastapi import APIRouter, FastAPI, Request, Response
+from fastapi import APIRouter, Request, Response
 from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -26,6 +26,8 @@ BATCH = 32  # bags
 
 Images = Annotated[list[str], Field(min_length=1, max_length=MAX_IMAGES, description="image files in base64")]
 
+_URL_SAFE = bytes.maketrans(b"-_", b"+/")
+
 # Few threads, so that huge photos bound the memory and leave the cores to generation.
 _readers = ThreadPoolExecutor(2, "images")
 
@@ -41,9 +43,10 @@ def decode_images(images: Sequence[str]) -> list[bytes]:
     """The files in a request's `images`. Each may be a data URL, wrapped in lines, unpadded or URL-safe."""
     files = []
     for number, text in enumerate(images):
-        code = "".join((text.partition(",")[2] if text.startswith("data:") else text).split()).rstrip("=")
         try:
-            files.append(base64.b64decode(code + "=" * (-len(code) % 4), b"-_", validate=True))
+            code = (text.partition(",")[2] if text.startswith("data:") else text).encode("ascii")
+            code = code.translate(_URL_SAFE, string.whitespace.encode()).rstrip(b"=")
+            files.append(base64.b64decode(code + b"=" * (-len(code) % 4), validate=True))
         except ValueError:
             raise InputError(f"images.{number}: not base64; send the file's content, not its name or address") from None
     return files
@@ -59,13 +62,7 @@ async def read_images(images: Sequence[str]) -> NDArray[np.uint8]:
 
 def router(models: Mapping[str, Model]) -> APIRouter:
     batcher: Batcher[BagClassifier, NDArray[np.uint8], BagResult] = Batcher(BagClassifier.classify_prepared, BATCH)
-
-    @contextlib.asynccontextmanager
-    async def lifespan(app: FastAPI) -> AsyncIterator[None]:
-        with contextlib.closing(batcher):
-            yield
-
-    routes = APIRouter(route_class=TgiRoute, lifespan=lifespan)
+    routes = APIRouter(route_class=TgiRoute, lifespan=batcher.lifespan)
 
     async def classify(body: BagRequest) -> BagResult:
         _, model = pick(models, BagClassifier, body.model)

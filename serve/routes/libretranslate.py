@@ -2,7 +2,8 @@
 
 import asyncio
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from typing import Annotated, Any, Literal, TypeVar
 from urllib.parse import parse_qsl
 
@@ -30,8 +31,14 @@ MAX_ALTERNATIVES = 10
 MAX_ATTENTION = 64
 MAX_FIELDS = 100  # in a form
 BATCH = 32  # sentences
+SHORT = 4000  # characters or bytes
 
 Body = TypeVar("Body", bound=BaseModel)
+T = TypeVar("T")
+
+# Reading a text is pure Python. In asyncio's own threads, a few documents would keep /generate from starting, and
+# from the interpreter. So documents take turns on one thread, and short texts pass them on others.
+_short_texts, _documents = ThreadPoolExecutor(2, "short texts"), ThreadPoolExecutor(1, "documents")
 
 
 class DetectRequest(BaseModel):
@@ -52,6 +59,10 @@ class DetectRequest(BaseModel):
     @property
     def texts(self) -> list[str]:
         return [self.q] if isinstance(self.q, str) else self.q
+
+    @property
+    def size(self) -> int:
+        return sum(len(text) + 1 for text in self.texts)
 
 
 class TranslateRequest(DetectRequest):
@@ -81,7 +92,8 @@ def router(models: Mapping[str, Model]) -> APIRouter:
 
     async def respond(body: TranslateRequest) -> Response:
         _, named = pick(models, Translator, body.model)
-        task = await asyncio.to_thread(
+        task = await _off_loop(
+            body.size,
             Task,
             translators if body.model is None else [named],
             body.texts,
@@ -93,7 +105,7 @@ def router(models: Mapping[str, Model]) -> APIRouter:
             body.attention,
         )
         translated = {search: await batcher.run(search, sentences) for search, sentences in task.work.items()}
-        return await asyncio.to_thread(lambda: json_response(_answer(body, task.finish(translated))))
+        return await _off_loop(body.size, lambda: json_response(_answer(body, task.finish(translated))))
 
     @routes.post("/translate", openapi_extra=_documented(TranslateRequest))
     async def translate(request: Request) -> Response:
@@ -104,7 +116,7 @@ def router(models: Mapping[str, Model]) -> APIRouter:
     async def detect_language(request: Request) -> Response:
         """The language of a text."""
         body = await _read(request, DetectRequest)
-        found = await asyncio.to_thread(lambda: detect(Document("\n\n".join(body.texts)).prose(), codes))
+        found = await _off_loop(body.size, lambda: detect(Document("\n\n".join(body.texts)).prose(), codes))
         return json_response([found._asdict()])
 
     @routes.get("/languages")
@@ -114,6 +126,11 @@ def router(models: Mapping[str, Model]) -> APIRouter:
         return json_response([{"code": code, "name": name_of(code), "targets": targets[code]} for code in codes])
 
     return routes
+
+
+async def _off_loop(size: int, work: Callable[..., T], *args: Any) -> T:
+    """`work(*args)`, on the threads for a text of that size."""
+    return await asyncio.get_running_loop().run_in_executor(_short_texts if size <= SHORT else _documents, work, *args)
 
 
 def _answer(body: TranslateRequest, results: list[Result]) -> dict[str, Any]:
@@ -136,11 +153,11 @@ async def _read(request: Request, shape: type[Body]) -> Body:
             raise HTTPException(400, f"body: the limit is {MAX_BODY:,} bytes")
     kind = request.headers.get("content-type", "").lower()
     if "json" in kind or content.startswith(b"{"):  # curl -d calls everything a form
-        fields = await asyncio.to_thread(_parse_json, content)
+        fields = await _off_loop(len(content), _parse_json, content)
     elif kind.startswith("multipart/"):
         fields = _parse_form(request.scope["query_string"]) | await _parse_multipart(request, bytes(content))
     else:
-        fields = await asyncio.to_thread(_parse_form, request.scope["query_string"] + b"&" + content)
+        fields = await _off_loop(len(content), _parse_form, request.scope["query_string"] + b"&" + content)
     try:
         return shape.model_validate({name: value for name, value in fields.items() if value not in (None, "")})
     except ValidationError as error:
