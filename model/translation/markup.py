@@ -19,6 +19,20 @@ RAW = frozenset("script style textarea".split())  # left as they are, and what l
 LEFT_ALONE = CODE | RAW | {"pre", "svg"}
 VOID = frozenset("area base br col embed hr img input link meta source track wbr".split())
 FLOATING = frozenset("img svg".split())
+LISTS = frozenset("dl ol select table ul".split())
+ENDED_BY = {  # elements whose end tag may be left out, and the tags that end them then
+    name: frozenset(tags.split())
+    for names, tags in {
+        "p": """p address article aside blockquote body dd details div dl dt fieldset figure footer form h1 h2 h3 h4 h5
+            h6 header hr li main nav ol pre section table td th tr ul""",
+        "li": "li",
+        "dt dd": "dt dd",
+        "td th": "td th tr",
+        "tr": "tr",
+        "option": "option optgroup",
+    }.items()
+    for name in names.split()
+}
 
 _TAG = compile_pattern(
     r"""(?s)<!--.*?(?:-->|\Z) | <!\[CDATA\[.*?(?:\]\]>|\Z) | <\?.*?(?:\?>|\Z) | <![^>]*+>?
@@ -70,10 +84,24 @@ def _element_end(page: str, name: str, start: int) -> int:
     if name in RAW:
         end = regex.compile(rf"(?i)</{name}\s*+>").search(page, start)
         return end.end() if end else len(page)
+    if name in ENDED_BY:
+        return _implied_end(page, name, start)
     depth = 1
     for tag in _TAG.finditer(page, start):
         if (tag["name"] or "").lower() == name and not (depth := depth + (-1 if tag["closing"] else 1)):
             return tag.end()
+    return len(page)
+
+
+def _implied_end(page: str, name: str, start: int) -> int:
+    """An item ends at its end tag, at the next item or with its list. The items of a list inside it don't count."""
+    depth = 0
+    for tag in _TAG.finditer(page, start):
+        found = (tag["name"] or "").lower()
+        if not depth and found in ENDED_BY[name]:
+            return tag.end() if tag["closing"] and found == name else tag.start()
+        if found in LISTS and (depth := depth + (-1 if tag["closing"] else 1)) < 0:
+            return tag.start()
     return len(page)
 
 

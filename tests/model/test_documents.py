@@ -303,3 +303,20 @@ def test_a_list_is_one_batch_and_gives_a_list():
 def test_bad_input_is_named(texts, options, message):
     with pytest.raises(InputError, match=message):
         Scripted().translate(texts, **options)
+
+
+@pytest.mark.parametrize(
+    "page",
+    [
+        '<p translate="no">Stay.</p><p>Go.</p>',
+        "<p translate=no>Stay <b>here</b>.<p>Go.",
+        "<div><p translate=no>Stay.</div>Go.",
+        "<div class='a notranslate'><div>Stay.</div>Stay.</div>Go.",
+        "<ul><li class=notranslate>Stay.<ul><li>Stay.</ul>Stay.<li>Go.</ul>",
+        "<ul><li class=notranslate>Stay.</ul>Go.",
+        "<table><tr translate=no><td>Stay.<td>Stay.<tr><td translate=no>Stay.<td>Go.</table>",
+        "<select><option translate=no>Stay.<option>Go.</select>",
+    ],
+)
+def test_an_element_that_is_left_alone_ends_with_or_without_its_end_tag(page):
+    assert Scripted().translate(page, format="html") == page.replace("Go.", "⟨Go⟩.")
