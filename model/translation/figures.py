@@ -6,7 +6,7 @@ from heedful.model.translation.masked import Masked
 from heedful.model.translation.placeholders import compile_pattern, hide_runs
 
 BRACKETS = "()[]"
-FEWEST_DIGITS = 3  # a shorter number may well be spelled out
+FEWEST_DIGITS = 2  # a single digit may well be spelled out
 
 _NUMBER = r"[0-9]++(?:[.,:/\-\u00a0\u202f][0-9]++|\ [0-9]{3}(?![0-9]))*+"
 _FIGURES = compile_pattern(rf"(?P<word>\p{{Sc}}?{_NUMBER}) | (?P<open>[(\[]) | (?P<close>[)\]])")

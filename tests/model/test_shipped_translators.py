@@ -71,3 +71,8 @@ def test_other_devices_and_types(device, dtype):
 def test_en_fr_reaches_its_bleu(shared_data):
     test = HeldOut(("en", "fr"), Corpus(("en", "fr"), [shared_data / "tatoeba"]).read("test"))
     assert test.score(test.translate(load("en-fr"), 4)).bleu >= 52
+
+
+def test_numbers_of_two_digits_are_not_lost():
+    texts = load("en-fr").translate(["I have 12 cats and 47 dogs.", "We need 18 chairs and 21 tables."])
+    assert [re.findall(r"\d+", text) for text in texts] == [["12", "47"], ["18", "21"]]
