@@ -10,6 +10,7 @@ import torch
 from pydantic import Field, PositiveInt, model_validator
 from torch import Tensor, nn
 
+from heedful.kernels.linear import linear
 from heedful.model.config import Config
 from heedful.model.pooling import Attention, Memory
 from heedful.model.translation.vocabulary import PAD
@@ -102,7 +103,7 @@ class Network(nn.Module):
             x, state, weight = layer(x, memory, None if carried is None else carried[number : number + 1])
             states.append(state)
             weights.append(weight)
-        return self.decoder_norm(x) @ self.embedding.weight.T, torch.cat(states), torch.stack(weights)
+        return linear(self.decoder_norm(x), self.embedding.weight), torch.cat(states), torch.stack(weights)
 
     def _embed(self, tokens: Tensor) -> Tensor:
         embedded: Tensor = self.embedding(tokens) * math.sqrt(self.embedding.embedding_dim)
