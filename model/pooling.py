@@ -172,6 +172,14 @@ def weighted_sum(features: Tensor, weights: Tensor) -> Tensor:
     return (features * weights[..., None]).sum(1)
 
 
+def _repeat_into_padding(features: Tensor, mask: Tensor | None) -> Tensor:
+    """[B, T, D] with a real item at the padding. Zeros might score so well that the real weights round to 0."""
+    if mask is None:
+        return features
+    first = mask & (mask.cumsum(1) == 1)
+    return torch.where(mask[..., None], features, zero_padding(features, first).sum(1, keepdim=True))
+
+
 class Combiner(nn.Module):
     """Pools a set into one vector, [B, T, D] to [B, D'].
 
@@ -198,7 +206,10 @@ class Combiner(nn.Module):
                 f"feature_extraction took {list(items.shape)} to {list(features.shape)}, and should give [B, T, D']"
             )
         features = zero_padding(features, mask)
-        weights = self.weight_selection(features, **{"mask": mask} if self._passes_mask else {})
+        if self._passes_mask:
+            weights = self.weight_selection(features, mask=mask)
+        else:
+            weights = self.weight_selection(_repeat_into_padding(features, mask))
         sets, length, _ = features.shape
         if weights.shape not in ((sets, length), (sets, length, 1)):
             raise InputError(

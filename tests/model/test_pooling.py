@@ -131,3 +131,10 @@ def test_the_tutorial_runs_and_shows_what_it_says(tmp_path, monkeypatch, capsys)
     assert (tmp_path / "pooling.png").read_bytes().startswith(b"\x89PNG")
     assert names["weights"][1, names["bags"][1, :3, 0].argmax()] > 0.5
     assert names["weights"][1, 3:].tolist() == [0, 0]
+
+
+def test_padding_cannot_crowd_out_items_that_score_far_below_zero():
+    selection = nn.Softmax(dim=1)
+    items, mask = torch.tensor([[[math.nan], [-200.0], [-201.0]]]), torch.tensor([[False, True, True]])
+    combiner = Combiner(nn.Identity(), selection)
+    torch.testing.assert_close(combiner(items, mask), combiner(items[:, 1:]))
