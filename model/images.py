@@ -94,7 +94,7 @@ def _from_array(source: NDArray[Any] | Tensor) -> Image.Image:
         or array.ndim < 2
     ):
         raise InputError(f"an array of {source.dtype} {list(source.shape)} is not an image")
-    return Image.fromarray(array if array.dtype == np.uint8 else _stretch(array))
+    return Image.fromarray(array if array.dtype == np.uint8 and array.max() > 1 else _stretch(array))
 
 
 def _stretch(values: NDArray[Any]) -> NDArray[np.uint8]:

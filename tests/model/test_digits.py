@@ -80,6 +80,7 @@ WAYS = {
     "ruled": lambda n: marked(n, *([0, y, 99, y] for y in range(5, 100, 12)), shade="lightsteelblue"),
     "array": grey,
     "booleans": lambda n: grey(n) < 128,
+    "bytes of 0 and 1": lambda n: (grey(n) < 128).astype(np.uint8),
     "normalised tensor": lambda n: (torch.tensor(grey(n))[None] / 128 - 1).bfloat16().requires_grad_(),
 }
 
