@@ -3,6 +3,7 @@ import time
 import httpx
 import pytest
 
+from heedful.serve.engine.runner import Runner
 from tests.tiny import TEXT
 from tests.viewer.conftest import MAX_CONTEXT
 from tests.viewer.pages import MARKUP, error, expect, open_file, press, settle, styled
@@ -71,9 +72,9 @@ def test_a_long_file_is_laid_out_a_page_at_a_time(visit):
     expect(page.locator(".tokens span")).to_have_count(3000 + NEW)
 
 
-def test_stop_hangs_up_and_keeps_what_was_written(visit, models, monkeypatch):
-    page, features = visit("generate"), models["selective"].features
-    monkeypatch.setattr(models["selective"], "features", lambda *a, **k: time.sleep(0.3) or features(*a, **k))
+def test_stop_hangs_up_and_keeps_what_was_written(visit, monkeypatch):
+    page, decode = visit("generate"), Runner.decode
+    monkeypatch.setattr(Runner, "decode", lambda *arguments: time.sleep(0.3) or decode(*arguments))
     page.get_by_label("Temperature").fill("0")
     page.get_by_label("Prompt").press("Control+Enter")
     expect(page.get_by_role("status")).to_have_text("Writing…")
