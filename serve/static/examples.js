@@ -6,7 +6,7 @@ export const PROMPT =
   "Harwood came up from the harbour, and found Miss Ellery waiting at the gate.\n" +
   '"Where is old Tobias';
 
-export const EXAMPLE_SEED = 8; // the first text is the same at each visit
+export const EXAMPLE_SEED = 54; // the first text is the same at each visit
 
 export const PASSAGE =
   "Tobias Finch kept the lighthouse, and Marian Grey kept the inn. " +
