@@ -68,7 +68,8 @@ class Tokenizer:
             text.encode()
         except UnicodeEncodeError as error:
             raise InputError(f"the text has a lone surrogate at character {error.start}") from None
-        parts, tokens = _PARTS.findall(text), []
+        parts = _PARTS.findall(text)
+        tokens: list[int] = []
         for first in range(0, len(parts), BATCH):
             batch = parts[first : first + BATCH]
             threads = -1 if sum(map(len, batch)) > THREADED else 1

@@ -8,6 +8,7 @@ from heedful.kernels.dilution.reference import EPS
 from heedful.kernels.softmax import causal_logits, mix_values
 
 CHUNK = 64
+APART = 1024  # keys from which a CPU takes the heads one by one, so that a chunk's matrices stay in its cache
 
 
 def shares(q: Tensor, k: Tensor, history: Tensor, scale: float) -> tuple[Tensor, Tensor, Tensor]:
@@ -22,7 +23,13 @@ def shares(q: Tensor, k: Tensor, history: Tensor, scale: float) -> tuple[Tensor,
 
 def attend(q: Tensor, k: Tensor, v: Tensor, history: Tensor, scale: float) -> tuple[Tensor, Tensor]:
     """The output, and the history of every key after the last query."""
-    dtype, past = q.dtype, k.shape[2] - q.shape[2]
+    dtype, past, group = q.dtype, k.shape[2] - q.shape[2], q.shape[1] // k.shape[1]
+    if q.is_cpu and q.shape[1] > 1 and q.shape[2] >= CHUNK and k.shape[2] >= APART:
+        heads = [
+            attend(q[:, h, None], k[:, h // group, None], v[:, h // group, None], history[:, h, None], scale)
+            for h in range(q.shape[1])
+        ]
+        return torch.cat([out for out, _ in heads], 1), torch.cat([after for _, after in heads], 1)
     q, k, v = (x.to(history.dtype) for x in (q, k, v))
     if q.shape[2] > CHUNK:  # or else every chunk's matmul makes its own copy
         k, v = k.contiguous(), v.contiguous()

@@ -6,6 +6,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
+from heedful.bench.cases import share_alive
 from tests.kernels.harness import DEVICE, OPERATORS, error, normal, on_path
 
 pytestmark = pytest.mark.parametrize("operator", OPERATORS)
@@ -71,3 +72,14 @@ heedful.ops.{operator}_attention(x, x, x).sum().backward()
 assert x.grad.isfinite().all()
 """
     subprocess.run([sys.executable, "-c", program], check=True)
+
+
+def test_long_inputs_without_gradients(operator):
+    """On a CPU these take other matmuls, and dilution takes its heads one by one."""
+    public, reference = OPERATORS[operator]
+    q, k, v = share_alive(0.8, (1, 4, 1300, 64), torch.float32, DEVICE)
+    k, v = k[:, :2], v[:, :2]
+    _, history = public(q[:, :, :1100], k[:, :, :1100], v[:, :, :1100], return_history=True)
+    truth = reference.attention(q.double(), k.double(), v.double())
+    assert error(public(q, k, v), truth) < 1e-4
+    assert error(public(q[:, :, 1100:], k, v, history=history), truth[:, :, 1100:]) < 1e-4
