@@ -26,7 +26,7 @@ def running_sum(start: Tensor, rows: Tensor, *, inclusive: bool) -> Tensor:
 
     For a chunk's few rows, a product with a triangle of ones is several times faster than `cumsum`.
     """
-    queries, keys = rows.shape[-2:]
+    queries = rows.shape[-2]
     if queries == 1:
         return start.unsqueeze(-2) + rows if inclusive else start.unsqueeze(-2)
     triangle = rows.new_ones(*[1] * (rows.ndim - 2), queries, queries).tril(0 if inclusive else -1)

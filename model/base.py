@@ -32,7 +32,7 @@ class Model(nn.Module):
         try:
             with torch.random.fork_rng(devices=[]):  # loading leaves the caller's random numbers alone
                 model = cls.build(saved)
-        except InputError as error:
+        except (InputError, RuntimeError, MemoryError) as error:  # the last two: sizes that no memory holds
             raise InputError(f"this {cls.kind} checkpoint is not valid: {error}") from None
         wanted = {name: list(tensor.shape) for name, tensor in model.state_dict().items()}
         found = {name: list(tensor.shape) for name, tensor in saved.weights.items()}
@@ -48,7 +48,7 @@ class Model(nn.Module):
     def save(self, folder: str | os.PathLike[str], *, int8: bool = False) -> None:
         """Write a checkpoint, atomically. `int8` stores the matrices in 8 bits, a quarter of the size."""
         saved = Checkpoint(self.kind, self.config.model_dump(mode="json"), self.state_dict(), self.tokenizer_file())
-        checkpoint.write(Path(folder), saved, int8=int8)
+        checkpoint.write(Path(folder).expanduser(), saved, int8=int8)
 
     def place(self, device: torch.device, dtype: torch.dtype | None = None) -> Self:
         """Make the model ready for inference on `device`."""

@@ -72,8 +72,11 @@ def write(folder: Path, saved: Checkpoint, *, int8: bool = False) -> None:
 
 
 def is_vacant(folder: Path) -> bool:
-    """Whether `folder` is missing, or holds only hidden files such as an interrupted write leaves."""
-    return not folder.exists() or all(path.name.startswith(".") for path in folder.iterdir())
+    """Whether `folder` is missing, or holds only hidden files and what an interrupted first write has left."""
+    if not folder.is_dir():
+        return not folder.exists()
+    leftovers = (WEIGHTS, TOKENIZER) if any(folder.glob(f".draft-*/{CONFIG}")) else ()
+    return all(path.name.startswith(".") or path.name in leftovers for path in folder.iterdir())
 
 
 def replace_file(path: Path, content: bytes) -> None:

@@ -11,7 +11,7 @@ Operator = Literal["selective", "dilution", "softmax"]
 
 
 class LMConfig(Config):
-    vocab_size: PositiveInt
+    vocab_size: int = Field(ge=1, le=2**24)  # ids pass through float32
     layers: PositiveInt
     width: PositiveInt
     hidden: PositiveInt  # of the SwiGLU

@@ -40,6 +40,8 @@ class Tokenizer:
             raise InputError(f"vocab_size must be at least {RESERVED + 16}, since every byte has a token")
         counts = Counter("".join(lines))
         rare = {ord(character): " " for character, _ in counts.most_common()[(vocab_size - RESERVED) * 3 // 4 :]}
+        if not counts.keys() - set(" ▅"):  # SentencePiece skips any line with its sign for the unknown
+            raise InputError("the text holds nothing to learn a tokenizer from")
         file = io.BytesIO()
         sentencepiece.SentencePieceTrainer.train(
             sentence_iterator=(line.translate(rare) if rare else line for line in lines),

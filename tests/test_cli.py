@@ -2,6 +2,7 @@ import subprocess
 import sys
 
 from heedful.cli import main
+from tests.tiny import TEXT, tiny_lm
 
 
 def test_help_does_not_load_torch():
@@ -16,3 +17,13 @@ def test_the_kernel_benchmark_prints_every_case(tmp_path, capsys):
     rows = {line[:28].strip(): line[28:].split() for line in capsys.readouterr().out.splitlines()[2:]}
     assert [*rows] == ["softmax", "selective, all keys alive", "selective, 10% alive", "selective, trained", "dilution"]
     assert all(float(figure) > 0 for row in rows.values() for figure in row)
+
+
+def test_the_engine_benchmark_prints_a_rate_for_each_batch(tmp_path, capsys):
+    tiny_lm().save(tmp_path / "model")
+    (text := tmp_path / "book.txt").write_text(" ".join(TEXT * 9))
+    options = ["--model", str(tmp_path / "model"), "--lengths", "100", "--seconds", "0.3", "--device", "cpu"]
+    assert main(["bench", "engine", "--text", str(text), *options]) == 0
+    rows = [line.split()[-4:] for line in capsys.readouterr().out.splitlines()[1:]]
+    assert [row[:2] for row in rows] == [["100", "1"], ["100", "8"], ["100", "1"]]
+    assert all(int(rate) > 0 for row in rows for rate in row[2:])

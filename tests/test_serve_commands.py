@@ -1,6 +1,7 @@
 """`heedful serve`, `heedful generate` and `heedful bench serve`."""
 
 import io
+import re
 import socket
 import tarfile
 
@@ -78,6 +79,15 @@ def test_the_benchmark_times_prompts_of_the_lengths_asked_for(folder, tmp_path, 
     short, long = (line.split() for line in printed.out.splitlines()[2:])
     assert (short[:2], long[:2]) == (["tiny", "32"], ["tiny", "400"]) and min(map(float, long[2:4])) > 0
     assert "of the 90000 wanted" in printed.err
+
+
+def test_the_benchmark_times_many_clients_and_a_stream_beside_a_long_prompt(folder, tmp_path, capsys):
+    (tmp_path / "book.txt").write_text(BOOK)
+    options = ["--text", str(tmp_path / "book.txt"), f"--model=tiny={folder}", "--device=cpu", "--new-tokens=8"]
+    assert main(["bench", "serve", *options, "--lengths=32", "--runs=1", "--clients=3", "--beside=400"]) == 0
+    printed = capsys.readouterr().out
+    assert re.search(r"3 clients, 32 prompt tokens and 32 new ones: [1-9]\d* tokens/s", printed)
+    assert float(re.search(r"longest gap (\S+) ms", printed)[1]) > 0
 
 
 def test_the_benchmark_reports_why_its_server_ended():

@@ -14,11 +14,13 @@ from heedful.model.base import Model
 from heedful.model.errors import InputError
 
 SETTINGS, STATE = ".run.json", "training.safetensors"
+SAVED = ".saved"  # marks a run that has had a STATE
+FREE = ("schedule.save_every", "schedule.validate_every")  # they change no weight
 
 
 def check_out(out: Path) -> None:
     """Refuse a folder that training would damage. Cheap, so call it before preparing data."""
-    if out.is_file() or not (checkpoint.is_vacant(out) or (out / SETTINGS).exists()):
+    if not (checkpoint.is_vacant(out) or (out / SETTINGS).exists()):
         raise InputError(f"{out} exists and is not a training run: choose a new --out")
 
 
@@ -38,11 +40,16 @@ class RunState:
             self.out.mkdir(parents=True, exist_ok=True)
             checkpoint.replace_file(self.out / SETTINGS, json.dumps(self.settings, indent=2).encode())
             return 0
-        before, now = dict(_leaves(json.loads((self.out / SETTINGS).read_bytes()))), dict(_leaves(self.settings))
-        if changed := [name for name in now if name in before and before[name] != now[name]]:
+        try:
+            before, now = dict(_leaves(json.loads((self.out / SETTINGS).read_bytes()))), dict(_leaves(self.settings))
+        except (ValueError, AttributeError):
+            raise InputError(f"{self.out / SETTINGS} is damaged, so the run can't resume: choose a new --out") from None
+        if changed := [name for name in now if name not in FREE and before.get(name, now[name]) != now[name]]:
             what = "other data" if changed[0] == "data" else f"{changed[0]}={before[changed[0]]}"
             raise InputError(f"{self.out} holds a run with {what}: repeat its command to resume, or choose a new --out")
         if not (self.out / STATE).exists():
+            if (self.out / SAVED).exists():
+                raise InputError(f"{self.out} has lost its {STATE}, so the run can't resume: choose a new --out")
             return 0
         tensors = checkpoint.read_tensors(self.out / STATE)
         self.model.load_state_dict({name: tensors[f"model/{name}"] for name in self.model.state_dict()})
@@ -64,6 +71,7 @@ class RunState:
                 tensors |= {f"optimizer{number}/{parameter}/{name}": value for name, value in moments.items()}
         self.model.save(self.out)
         checkpoint.replace_file(self.out / STATE, checkpoint.pack_tensors(tensors))
+        (self.out / SAVED).touch()
 
 
 def _leaves(fields: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

@@ -16,6 +16,7 @@ from heedful.model.lm_config import LMConfig, Operator
 from heedful.model.pool import page_bytes
 from heedful.model.tokenizer import Tokenizer
 from heedful.serve.engine.engine import Engine
+from heedful.serve.engine.job import Job
 from heedful.serve.engine.options import Options
 
 K = 1024
@@ -50,6 +51,10 @@ def rates(engine: Engine, prompts: Sequence[list[int]], seconds: float, *, all_f
             break
         time.sleep(0.002)
     prefill = (engine.stats.tokens_read - before.tokens_read) / (time.perf_counter() - start)
+    return _decode_rates(engine, jobs, prefill, seconds)
+
+
+def _decode_rates(engine: Engine, jobs: Sequence[Job], prefill: float, seconds: float) -> Rates:
     time.sleep(seconds / 5)
     first, start = engine.stats, time.perf_counter()
     time.sleep(seconds)
@@ -61,20 +66,22 @@ def rates(engine: Engine, prompts: Sequence[list[int]], seconds: float, *, all_f
     return Rates(last.decoding, prefill, (last.tokens_written - first.tokens_written) / took)
 
 
-def longest_gap(engine: Engine, prompt: list[int]) -> tuple[float, float, int]:
-    """While `prompt` prefills: a stream's longest wait in ms, the seconds it takes, and the fewest free pages."""
-    long, times, free = engine.prepare(prompt, Options(max_new_tokens=1)), [], engine.stats.pages
-    stream = engine.start(engine.prepare(prompt[:16], Options.parse(SAMPLING | {"max_new_tokens": NEW}), streamed=True))
+def beside_a_stream(engine: Engine, prompt: list[int]) -> tuple[float, int, Rates]:
+    """While `prompt` prefills, a stream's longest wait in ms and the fewest free pages; then its rates, alone."""
+    options, times, free = Options.parse(SAMPLING | {"max_new_tokens": NEW}), [], engine.stats.pages
+    long, stream = engine.prepare(prompt, options), engine.start(engine.prepare(prompt[:16], options, streamed=True))
     for count, _ in enumerate(stream.read()):
         if count == 20:
             engine.start(long)
         if count >= 20:
             times.append(time.perf_counter())
             free = min(free, engine.stats.free_pages)
-        if long.future.done():
+        if long.output:
             break
-    long.result()
-    return 1000 * max(later - earlier for earlier, later in pairwise(times)), times[-1] - times[0], free
+    else:
+        raise InputError("the stream ended before the long prompt had been read")
+    gap = 1000 * max(later - earlier for earlier, later in pairwise(times))
+    return gap, free, _decode_rates(engine, [long], len(prompt) / (times[-1] - times[0]), 0.5)
 
 
 def report_large(device: torch.device, dtype: torch.dtype, like: Tokenizer) -> None:
@@ -89,9 +96,9 @@ def report_large(device: torch.device, dtype: torch.dtype, like: Tokenizer) -> N
 
         with _engine(model, 128 * K + NEW, pool(128 * K + NEW), evict=False, skip=False) as engine:
             torch.cuda.reset_peak_memory_stats(device)
-            gap, seconds, unused = longest_gap(engine, ids)
+            gap, unused, long = beside_a_stream(engine, ids)
             peak = (torch.cuda.max_memory_allocated(device) - unused * page_bytes(model)) / 2**30
-            steps = [rates(engine, [ids[:length]], 0.5).step for length in (16 * K, 128 * K)]
+            steps, seconds = [rates(engine, [ids[: 16 * K]], 0.5).step, long.step], len(ids) / long.prefill
         with _engine(model, 16 * K + NEW, pool(16 * 20 * K), evict=False, skip=False) as engine:
             steps.append(rates(engine, [ids[: 16 * K]] * 16, 0.5).step)
         print(

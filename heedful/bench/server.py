@@ -15,7 +15,7 @@ from heedful.model.errors import InputError
 @contextlib.contextmanager
 def running_server(options: Sequence[str]) -> Iterator[httpx.Client]:
     """Yields a client once /health is green. If the server ends early, its log is the error."""
-    command = [sys.executable, "-m", "heedful", "serve", "--port=0", *options]
+    command = [sys.executable, "-P", "-m", "heedful", "serve", "--port=0", *options]
     with tempfile.TemporaryFile() as log, subprocess.Popen(command, stdout=subprocess.PIPE, stderr=log) as server:
         assert server.stdout
         drain = threading.Thread(target=server.stdout.read)  # the access log, which would fill the pipe

@@ -46,8 +46,11 @@ def train_lm(args: Namespace) -> None:
     positions = ["model.positions=rope"] if args.operator == "softmax" else []
     preset, device = PRESETS[args.preset]().override([*chosen, *positions, *args.set]), pick_device(args.device)
     check_out(args.out)
-    if args.export and (args.export.resolve() == args.out.resolve() or not checkpoint.is_vacant(args.export)):
-        raise InputError(f"--export {args.export} must be a new folder, apart from --out")
+    if args.export:
+        if args.out.resolve().is_relative_to(args.export.resolve()) or not checkpoint.is_vacant(args.export):
+            raise InputError(f"--export {args.export} must be a new folder, apart from --out")
+        if file := next((parent for parent in args.export.parents if parent.is_file()), None):
+            raise InputError(f"--export {args.export}: {file} is not a folder")
 
     texts = read_documents(args.data)
     if args.valid:

@@ -43,14 +43,16 @@ class Engine:
     ) -> None:
         if not isinstance(model, LanguageModel):
             raise InputError(f"an Engine needs a language model from heedful.load; got {type(model).__name__}")
+        if model.dtype.itemsize > 4:
+            raise InputError(f"an Engine runs in float32, bfloat16 or float16; got {model.dtype}")
         if max_context < 2:
             raise InputError(f"max_context must be at least 2; got {max_context}")
         self.model, self.evict, self.max_queue = model, evict, max_queue
         runner = Runner(model, cache_budget(model, cache_gib), max_context, evict=evict, skip=skip)
         self.max_context, self._pace = runner.max_length, runner.pace
-        self._limit = f"the context limit of {max_context} tokens"
+        self._limit = f"the context limit of {max_context} tokens (see --max-context)"
         if self.max_context < max_context:
-            self._limit = f"the {self.max_context} tokens that fit in {runner.size}"
+            self._limit = f"the {self.max_context} tokens that fit in {runner.size} (see --cache-gib)"
         self._worker = Worker(runner, model.tokenizer, max_queue)
 
     @property
@@ -88,8 +90,13 @@ class Engine:
                 jobs.append(self.prepare(prompt, parsed))
         with contextlib.ExitStack() as started:
             for job in jobs:
-                started.callback(self.start(job).cancel)
-            return [job.result() for job in jobs]
+                self._worker.add(job, queue_freely=True)
+                started.callback(job.cancel)
+            results = []
+            for number, job in enumerate(jobs):
+                with naming(f"prompts.{number}"):
+                    results.append(job.result())
+            return results
 
     def submit(self, prompt: Prompt, **options: Any) -> Job:
         """Start one request. Then `job.result()` in a thread, or `await job.wait()`, gives its `Generation`."""
@@ -147,6 +154,8 @@ class Engine:
 
     def _checked(self, prompt: Sequence[int]) -> list[int]:
         try:
+            if isinstance(prompt, bytes | bytearray):
+                raise TypeError
             ids = [operator.index(token) for token in prompt]
         except TypeError:
             raise InputError("a prompt must be a text or a list of token ids") from None

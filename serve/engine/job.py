@@ -2,9 +2,11 @@
 
 import asyncio
 import contextlib
+import functools
 import secrets
 import threading
 import time
+import weakref
 from collections import deque
 from collections.abc import AsyncIterator, Callable, Iterator
 from concurrent.futures import Future, InvalidStateError
@@ -21,6 +23,12 @@ def ignore(*_: object) -> None:
     """A hook that nobody listens to."""
 
 
+def _ended(reference: "weakref.ref[Job]", _: object) -> None:
+    if job := reference():
+        job.alert(job)
+        job._on_news()
+
+
 class Job:
     def __init__(self, prompt: list[int], options: Options, max_length: int, streamed: bool = False) -> None:
         self.prompt, self.options = prompt, options
@@ -34,20 +42,19 @@ class Job:
         self.finish_reason: FinishReason | None = None
         self.written_at = time.monotonic()  # when the latest token was
         self.alert: Callable[[Job], None] = ignore  # tells the worker that the reader has caught up, or gone
-        self._streamed = streamed
+        self.streamed = streamed
         self._unread: deque[Token] = deque()
         self._last: Token  # it comes with the result, so that a stream's last event can hold both
         self._pieces: list[str] = []
         self._detokenizer = Detokenizer(options.stop)
         self._on_news: Callable[[], object] = ignore
-        self.future.add_done_callback(lambda _: self.alert(self))
-        self.future.add_done_callback(lambda _: self._on_news())
+        self.future.add_done_callback(functools.partial(_ended, weakref.ref(self)))  # no cycle keeps a prompt alive
 
     # The worker's side.
 
     @property
     def paused(self) -> bool:
-        return self._streamed and len(self._unread) >= BUFFER
+        return self.streamed and len(self._unread) >= BUFFER
 
     def tokens(self, start: int, stop: int) -> list[int]:
         """A stretch of the prompt and the output together."""
@@ -71,7 +78,7 @@ class Job:
 
     def finish(self) -> None:
         assert self.finish_reason
-        text, tokens = "".join(self._pieces), [self._last] if self._streamed else [*self._unread, self._last]
+        text, tokens = "".join(self._pieces), [self._last] if self.streamed else [*self._unread, self._last]
         result = Generation(
             text, self.output, self.finish_reason, self.seed, self.kept, tokens, self.prompt, self.prompt_logprobs
         )
@@ -120,7 +127,10 @@ class Job:
             nonlocal asleep
             if asleep:
                 asleep = False
-                loop.call_soon_threadsafe(news.set)
+                try:
+                    loop.call_soon_threadsafe(news.set)
+                except RuntimeError:  # the reader's loop has been closed
+                    self.cancel()
 
         with self._listening(wake):
             while not self.future.done() or self._unread:

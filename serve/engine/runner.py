@@ -25,7 +25,7 @@ from heedful.serve.engine.scheduler import Pace
 from heedful.serve.engine.turns import Decode, Evict, Prefill
 
 PACES = {  # for one head. A turn takes about 100 ms on two cores, and 3 ms on an H100
-    "cpu": Pace(least=256, most=1024, area=2**25, overhead=2**23),
+    "cpu": Pace(least=256, most=1024, area=2**25, overhead=2**20, dense=2**13),
     "cuda": Pace(least=1024, most=16384, area=2**31, overhead=7 * 2**27),
 }
 CPU_BUDGET = 4 * 2**30  # bytes a model, of which only what is used takes memory
@@ -59,7 +59,7 @@ class Runner:
         whole = self._bounds.count(math.inf)  # layers that keep every key
         self.max_length = min(max_context, (self._pages - layers + whole) // whole * PAGE) if whole else max_context
         pace, heads = PACES[self._device.type], model.config.heads
-        self.pace = Pace(pace.least, pace.most, pace.area // heads, pace.overhead // heads)
+        self.pace = Pace(pace.least, pace.most, pace.area // heads, pace.overhead // heads, pace.dense // heads)
         self.runs_ahead = self._device.type == "cuda"
         self._stream = torch.cuda.Stream(self._device, priority=-1) if self.runs_ahead else None  # before maps
         self._chunks: dict[Job, tuple[Tensor, Pass]] = {}  # those that have passed only some layers

@@ -24,13 +24,14 @@ class Pace:
     least: int  # tokens in a chunk, while pages last
     most: int
     area: int  # queries × keys in a turn
-    overhead: int  # what a layer costs beside its attention, in the same unit
+    overhead: int  # what a layer costs however few its queries, in the same unit
+    dense: int = 0  # and what its matmuls cost, as a number of keys
 
     def chunk(self, keys: int) -> int:
         return max(self.least, min(self.most, self.area // max(keys, 1)) // self.least * self.least)
 
     def cost(self, queries: int, keys: int) -> int:
-        return queries * (keys + queries // 2) + self.overhead
+        return queries * (keys + queries // 2 + self.dense) + self.overhead
 
 
 @dataclass(eq=False)
@@ -61,10 +62,16 @@ class Scheduler:
     def __len__(self) -> int:
         return len(self.waiting) + len(self.running)
 
-    def add(self, job: Job) -> None:
+    def add(self, job: Job, *, queue_freely: bool = False) -> None:
+        """`queue_freely` is for an offline batch, which is one caller however many its prompts."""
         self.waiting[job] = self.pages.least(len(job.prompt))
         self._admit()
-        if self.max_queue is not None and len(self.waiting) > self.max_queue and job in self.waiting:
+        if (
+            not queue_freely
+            and self.max_queue is not None
+            and len(self.waiting) > self.max_queue
+            and job in self.waiting
+        ):
             del self.waiting[job]
             raise OverloadedError(f"the queue is full, with {self.max_queue} requests waiting; try again later")
 
@@ -86,8 +93,13 @@ class Scheduler:
         if not turn and len(self.running) < before:  # the pages of a job that has just gone may help another
             return self.next_turn()
         if not isinstance(turn, Evict):
-            self._prefill_is_next = isinstance(turn, Decode)
+            self._prefill_is_next = isinstance(turn, Decode) or (turn is not None and self._fills_batch(turn))
         return turn
+
+    def _fills_batch(self, turn: Prefill) -> bool:
+        """While nobody watches a stream, short prompts are read back to back, and then decode in one batch."""
+        is_short = len(turn.jobs[0].prompt) <= self._pace.least
+        return is_short and not any(job.streamed and run.decoding for job, run in self.running.items())
 
     def evicted(self, turn: Evict, counts: list[list[int]]) -> None:
         for job, by_layer in zip(turn.jobs, counts, strict=True):
@@ -172,7 +184,7 @@ class Scheduler:
             run.layer += 1
         if run.layer == self._layers:
             holding.length, run.chunk, run.decoding = chunk.stop, None, chunk.stop == run.unread
-            self._just_read = job if self._evicts and chunk else None
+            self._just_read = job if self._evicts and chunk and chunk.stop >= self.pages.slots else None
         return Prefill((job,), holding.row, chunk.start, chunk.stop, range(first, run.layer), run.decoding)
 
     def _make_room(self) -> None:

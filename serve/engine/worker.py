@@ -4,12 +4,13 @@ On a GPU a decode step is launched before the one ahead of it is recorded, so th
 A job that has just stopped may therefore take one step too many, whose token is dropped.
 """
 
+import atexit
 import contextlib
 import logging
 import threading
 import time
+import weakref
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 
 from heedful.model.errors import InputError
 from heedful.model.tokenizer import Tokenizer
@@ -22,8 +23,17 @@ from heedful.serve.engine.turns import Decode, Evict, Prefill, Turn
 from heedful.serve.errors import GenerationError, UnavailableError
 
 PATIENCE = 60.0  # seconds for which a paused stream may keep its cache
+LINGER = 2.0  # seconds after which an idle thread ends, so that an engine needs no closing
 
 log = logging.getLogger("heedful")
+_workers: "weakref.WeakSet[Worker]" = weakref.WeakSet()
+
+
+@atexit.register
+def _close_all() -> None:
+    """A thread that is inside PyTorch when the interpreter ends would abort the process."""
+    for worker in [*_workers]:
+        worker.close()
 
 
 class Worker:
@@ -34,21 +44,21 @@ class Worker:
         self.stopped: str | None = None  # why it takes no more jobs
         self._changed = threading.Condition()  # guards the scheduler
         self._ahead: Launched | None = None
-        self._looping = False
         self._check_at = 0.0  # when to look next for jobs that were cancelled or abandoned
         self._read = self._written = 0
-        self._thread = ThreadPoolExecutor(1, "engine")  # ends with its owner, so an idle engine needs no closing
+        self._thread: threading.Thread | None = None
+        _workers.add(self)
 
-    def add(self, job: Job) -> None:
+    def add(self, job: Job, *, queue_freely: bool = False) -> None:
         with self._changed:
             if self.stopped:
                 raise UnavailableError(self.stopped)
-            self.scheduler.add(job)
+            self.scheduler.add(job, queue_freely=queue_freely)
             job.alert = self._alerted
             self._changed.notify()
-            if not self._looping:
-                self._looping = True
-                self._thread.submit(self._loop)
+            if not self._thread:
+                self._thread = threading.Thread(target=self._loop, name="engine", daemon=True)
+                self._thread.start()
 
     def stats(self) -> Stats:
         with self._changed:
@@ -64,7 +74,9 @@ class Worker:
         with self._changed:
             self.stopped = self.stopped or "the engine has been closed"
             self._changed.notify()
-        self._thread.shutdown()
+            thread = self._thread
+        if thread:
+            thread.join()
         self._runner.close()
 
     def _alerted(self, job: Job) -> None:
@@ -89,16 +101,16 @@ class Worker:
                     self._drop(job, UnavailableError(self.stopped))
 
     def _cycle(self) -> bool:
-        """Take one turn, or wait for one. False once there are no jobs."""
+        """Take one turn, or wait for one. False once it has been idle for a while."""
         with self._changed:
             if self.stopped:
                 return False
             turn = self._choose()
             if not (turn or self._ahead):
-                if not self.scheduler:
-                    self._looping = False
+                woken = self._changed.wait(PATIENCE / 10 if self.scheduler else LINGER)
+                if not (woken or self.scheduler):
+                    self._thread = None
                     return False
-                self._changed.wait(PATIENCE / 10)
                 return True
             self._runner.assign(self.scheduler.pages.take_news())
         behind, self._ahead = self._ahead, None
@@ -109,7 +121,9 @@ class Worker:
                 behind, self._ahead = self._ahead, None
         if behind:
             self._record(behind)
-        if isinstance(turn, Prefill) and not turn.jobs[0].future.done():
+        if isinstance(turn, Prefill) and turn.jobs[0].future.done():
+            self._drop(turn.jobs[0])  # at once, or it would go on to decode from a row that was never filled
+        elif isinstance(turn, Prefill):
             with self._failing(turn.jobs):
                 self._read += self._runner.prefill(turn)
         elif isinstance(turn, Evict):

@@ -81,3 +81,10 @@ def test_a_config_saved_by_a_windows_editor_opens(tmp_path):
     model.save(tmp_path)
     config.write_text(config.read_text(), encoding="utf-8-sig", newline="\r\n")
     assert torch.equal(heedful.load(tmp_path)(IDS), model(IDS))
+
+
+def test_a_first_write_that_was_killed_can_be_done_again(tmp_path):
+    tiny_lm(seed=1).save(tmp_path / ".draft-0")
+    (tmp_path / ".draft-0/model.safetensors").rename(tmp_path / "model.safetensors")
+    tiny_lm(seed=2).save(tmp_path)
+    assert torch.equal(heedful.load(tmp_path)(IDS), tiny_lm(seed=2)(IDS))

@@ -70,6 +70,10 @@ def test_other_settings_data_or_files_are_never_overwritten(corpus, tmp_path, ca
     before = (run / "model.safetensors").read_bytes()
     assert main(command(corpus, run, "matrix_lr=0.5", steps=10)) == 1
     assert "holds a run with matrix_lr=0.01" in capsys.readouterr().err
+    assert main(command(corpus, run, "schedule.save_every=3", steps=10)) == 0
+    (run / "training.safetensors").unlink()
+    assert main(command(corpus, run, steps=10)) == 1
+    assert "has lost its training.safetensors" in capsys.readouterr().err
     corpus.write_text(corpus.read_text()[100:])
     assert main(command(corpus, run, steps=10)) == 1
     assert "other data" in capsys.readouterr().err
@@ -115,6 +119,10 @@ def test_files_folders_and_archives_give_the_same_documents(tmp_path, capsys):
     for junk in "._a.txt", "cover.png", "empty.txt":
         (books / junk).write_bytes(b"" if junk == "empty.txt" else b"\0\5\xff")
     archives = [shutil.make_archive(tmp_path / "all", kind, books) for kind in ("zip", "xztar", "tar")]
+    archives.append("all.zip.gz")
+    (tmp_path / "all.zip.gz").write_bytes(gzip.compress((tmp_path / "all.zip").read_bytes()))
+    (books / "more").rename(tmp_path / "elsewhere")
+    (books / "more").symlink_to(tmp_path / "elsewhere")
     for paths in [books], [books / "a.TXT", books / "b.txt.gz", books / "more"], *([tmp_path / it] for it in archives):
         assert read_documents(paths) == ["Café\nopen\n", "Second", "Third"]
     assert "1 × '.png'" in capsys.readouterr().err

@@ -2,7 +2,9 @@
 
 import bz2
 import gzip
+import io
 import lzma
+import os
 import sys
 import tarfile
 import zipfile
@@ -53,6 +55,10 @@ def _kind(path: PurePath) -> str:
     return (path.with_suffix("") if path.suffix.lower() in UNPACK else path).suffix.lower()
 
 
+def _unpacked(name: str, content: bytes) -> bytes:
+    return UNPACK.get(PurePath(name).suffix.lower(), bytes)(content)
+
+
 def _wanted(name: PurePath, kinds: tuple[str, ...], left_out: list[PurePath]) -> bool:
     if any(part.startswith((".", "__MACOSX")) and part != ".." for part in name.parts):
         return False
@@ -66,16 +72,16 @@ def _files(path: Path, left_out: list[PurePath]) -> list[Path]:
         raise InputError(f"{path} does not exist")
     if not path.is_dir():
         return [path]
-    found = sorted(file for file in path.rglob("*") if file.is_file())
-    return [file for file in found if _wanted(file.relative_to(path), (*TEXT, *TAR, ".zip"), left_out)]
+    found = sorted(Path(folder, name) for folder, _, names in os.walk(path, followlinks=True) for name in names)
+    unique = {file.resolve(): file for file in reversed(found)}  # links can lead to a file twice
+    return [
+        file for file in sorted(unique.values()) if _wanted(file.relative_to(path), (*TEXT, *TAR, ".zip"), left_out)
+    ]
 
 
 def _read(path: Path, left_out: list[PurePath]) -> list[str]:
     try:
-        contents = [
-            (name, UNPACK.get(PurePath(name).suffix.lower(), bytes)(content))
-            for name, content in sorted(_members(path, left_out))
-        ]
+        contents = [(name, _unpacked(name, content)) for name, content in sorted(_members(path, left_out))]
     except (*DAMAGE, OSError, ValueError) as error:
         raise InputError(f"{path} can't be read: {str(error).splitlines()[0].rstrip(':')}") from None
     return [text for name, content in contents if (text := decode_text(content, name)).strip()]
@@ -90,7 +96,7 @@ def _members(path: Path, left_out: list[PurePath]) -> Iterator[tuple[str, bytes]
                     file = tar.extractfile(member)
                     yield f"{path}/{member.name}", file.read() if file else b""
     elif _kind(path) == ".zip":
-        with zipfile.ZipFile(path) as archive:
+        with zipfile.ZipFile(io.BytesIO(_unpacked(path.name, path.read_bytes()))) as archive:
             for entry in archive.infolist():
                 if not entry.is_dir() and _wanted(PurePath(entry.filename), TEXT, left_out):
                     yield f"{path}/{entry.filename}", archive.read(entry)

@@ -1,5 +1,8 @@
 import asyncio
+import subprocess
+import sys
 import threading
+from pathlib import Path
 
 import pytest
 import torch
@@ -16,6 +19,7 @@ from tests.live import wait_until
 from tests.scripted import Gate, Scripted, is_empty
 from tests.tiny import TEXT, tiny_lm
 
+ROOT = Path(__file__).parents[3]
 LONG = " ".join(TEXT * 6)
 MIXES = [("selective",), ("dilution",), ("softmax", "selective", "dilution")]
 
@@ -158,6 +162,7 @@ def test_logits_that_are_not_finite_fail_their_request_and_poison_no_other():
         ([[11, 4_000_000]], {}, "between 0 and"),
         ([[11, -1]], {}, "between 0 and"),
         ([[1.5]], {}, "list of token ids"),
+        ([b"bytes"], {}, "list of token ids"),
         ([11, 12], {}, "list of token ids"),
         (["a\ud800"], {}, "surrogate"),
         (["a"], {"max_tokens": 3}, "max_tokens"),
@@ -262,3 +267,50 @@ def test_warming_up_fits_any_context(context):
 def test_impossible_limits_are_refused(limits):
     with pytest.raises(InputError, match=next(iter(limits))):
         Engine(tiny_lm(), **limits)
+
+
+def test_a_job_cancelled_before_its_prefill_harms_no_other():
+    engine = Engine(tiny_lm())
+    stream = engine.submit("a", max_new_tokens=400, ignore_eos=True)
+    engine.generate(LONG * 3, max_new_tokens=1)  # leaves a used row behind
+    (job := engine.prepare([1], Options())).cancel()
+    engine.start(job)
+    assert len(stream.result().token_ids) == 400
+
+
+def test_many_short_prompts_decode_in_full_batches_whatever_the_queue_limit():
+    model = tiny_lm(layers=1)
+    gate = Gate(model)
+    Engine(model, max_queue=4).generate([[1, 5, 6]] * 200, max_new_tokens=8, ignore_eos=True)
+    assert len(gate.calls) - 200 < 60 and max(map(len, gate.calls)) > 100
+
+
+def test_a_reader_whose_loop_has_closed_loses_only_its_own_job():
+    model, loop = Scripted("a"), asyncio.new_event_loop()
+    gate, engine = Gate(model), Engine(model)
+    gate.shut()
+    job, other = engine.start(engine.prepare("go", Options(), streamed=True)), engine.submit("go", max_new_tokens=9)
+    batches = job.read_batches(60, lambda: 0)
+    loop.run_until_complete(asyncio.wait([loop.create_task(anext(batches))], timeout=0.05))
+    loop.close()
+    gate.open()
+    assert other.result().text == "a" * 9 and job.future.cancelled()
+
+
+def test_it_outlives_the_main_thread_and_does_not_hold_up_the_exit():
+    program = """
+import threading, heedful
+from tests.tiny import tiny_lm
+engine = heedful.Engine(tiny_lm())
+def later():
+    threading.main_thread().join()
+    print(len(engine.generate("a", max_new_tokens=3, ignore_eos=True).token_ids))
+    engine.submit("a", max_new_tokens=130_000, ignore_eos=True)
+threading.Thread(target=later).start()
+"""
+    assert subprocess.check_output([sys.executable, "-c", program], cwd=ROOT, timeout=60) == b"3\n"
+
+
+def test_float64_is_refused():
+    with pytest.raises(InputError, match="float64"):
+        Engine(tiny_lm().double())
