@@ -1,6 +1,6 @@
 """Programmatic dependent launch: from Hopper on, a kernel can be set up while the one before it still runs.
 
-A decode step is well over a hundred kernels of a few microseconds, so starting them takes much of its time.
+A decode step is well over a hundred kernels of a few microseconds, and this hides part of each one's start.
 """
 
 import torch

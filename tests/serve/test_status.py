@@ -53,7 +53,7 @@ def test_a_gpu_server_streams_through_warm_triton_kernels(operator, monkeypatch)
 
     model, compiled = tiny_lm(operator).place(torch.device("cuda"), torch.float32), []
     monkeypatch.setattr(f"heedful.kernels.{operator}.chunked.attend", None)  # the PyTorch path
-    with serving(create_app({"tiny": model})) as url, httpx.Client(base_url=url, timeout=120) as client:
+    with serving(create_app({"tiny": model}, cache_gib=0.25)) as url, httpx.Client(base_url=url, timeout=120) as client:
         info = client.get("/info").json()
         assert (info["kernels"], info["device"]) == ("triton", "cuda:0")
         monkeypatch.setattr(triton.knobs.runtime, "jit_post_compile_hook", lambda **call: compiled.append(call["repr"]))
