@@ -6,8 +6,6 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
-from heedful.kernels.linear import product
-
 T = TypeVar("T")
 
 
@@ -26,8 +24,9 @@ def running_sum(start: Tensor, rows: Tensor, *, inclusive: bool) -> Tensor:
 
     For a chunk's few rows, a product with a triangle of ones is several times faster than `cumsum`.
     """
-    queries = rows.shape[-2]
+    queries, keys = rows.shape[-2:]
     if queries == 1:
         return start.unsqueeze(-2) + rows if inclusive else start.unsqueeze(-2)
-    triangle = rows.new_ones(*[1] * (rows.ndim - 2), queries, queries).tril(0 if inclusive else -1)
-    return product(triangle, rows).add_(start.unsqueeze(-2))
+    flat = rows.reshape(-1, queries, keys)
+    triangle = rows.new_ones(queries, queries).tril(0 if inclusive else -1).expand(len(flat), -1, -1)
+    return torch.baddbmm(start.reshape(-1, 1, keys), triangle, flat).view_as(rows)

@@ -4,14 +4,12 @@ import torch
 from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 
-from heedful.kernels.linear import product
-
 
 def causal_logits(q: Tensor, k: Tensor, scale: float) -> Tensor:
     """L [batch, heads, queries, keys], with -inf where the key comes after the query."""
     batch, heads, queries, head_dim = q.shape
     grouped = (q * scale).reshape(batch, k.shape[1], -1, head_dim)
-    logits = product(grouped, k.mT).view(batch, heads, queries, -1)
+    logits = (grouped @ k.mT).view(batch, heads, queries, -1)
     return hide_future(logits, -torch.inf)
 
 
@@ -27,7 +25,7 @@ def hide_future(scores: Tensor, value: float) -> Tensor:
 def mix_values(weights: Tensor, v: Tensor) -> Tensor:
     """weights [batch, heads, queries, keys] times v, whose heads may each serve a group of query heads."""
     batch, heads, queries, keys = weights.shape
-    return product(weights.reshape(batch, v.shape[1], -1, keys), v).view(batch, heads, queries, -1)
+    return (weights.reshape(batch, v.shape[1], -1, keys) @ v).view(batch, heads, queries, -1)
 
 
 def softmax_attention(q: Tensor, k: Tensor, v: Tensor) -> Tensor:

@@ -10,6 +10,7 @@ from starlette.exceptions import HTTPException
 from heedful import __version__
 from heedful.model.base import Model
 from heedful.model.lm import LanguageModel
+from heedful.model.threads import release_team
 from heedful.serve.body_limit import BodyLimit
 from heedful.serve.engine.engine import Engine
 from heedful.serve.engine.limits import MAX_CONTEXT, MAX_QUEUE
@@ -64,4 +65,5 @@ async def _lifespan(app: FastAPI) -> AsyncIterator[None]:
             engines.enter_context(engine)
             if engine.model.device.type == "cuda":
                 await asyncio.to_thread(engine.warm_up)
+        release_team()  # this thread's, from loading the models
         yield

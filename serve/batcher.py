@@ -9,6 +9,7 @@ from concurrent.futures import Future, InvalidStateError
 from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
+from heedful.model.threads import release_team
 from heedful.serve.errors import OverloadedError
 
 Key = TypeVar("Key", bound=Hashable)
@@ -86,6 +87,8 @@ class Batcher(Generic[Key, Item, Result]):
     def _loop(self) -> None:
         while True:
             with self._changed:
+                if not self._jobs:
+                    release_team()
                 self._changed.wait_for(lambda: self._jobs or self._closing)
                 if self._closing:
                     return

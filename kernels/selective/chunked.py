@@ -5,7 +5,6 @@ from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 
 from heedful.kernels.chunks import run_chunk, running_sum
-from heedful.kernels.linear import product
 from heedful.kernels.selective.bound import FADE, death_limit
 from heedful.kernels.softmax import hide_future
 
@@ -18,7 +17,7 @@ def penalties(q: Tensor, k: Tensor, history: Tensor, scale: float) -> tuple[Tens
     `history` covers every key, and key 0 is position 0. F is +inf where the key comes after the query.
     """
     queries, keys = q.shape[2], k.shape[2]
-    votes = product(q[:, 0] * scale, k[:, 0].mT)
+    votes = (q[:, 0] * scale) @ k[:, 0].mT
     votes[..., 0] = 0
     votes[..., keys - queries :].tril_(-1)
     votes = votes.relu_()
@@ -45,7 +44,7 @@ def attend(
         history = history.clone()
         history[:, live] = after
         if keep and isinstance(live, Tensor):  # later queries may have larger norms, so the dead still get votes
-            history[:, :seen] += dead * product(rows[:, 0] * scale, k[:, 0, :seen].mT).relu_().sum(1)
+            history[:, :seen] += dead * ((rows[:, 0] * scale) @ k[:, 0, :seen].mT).relu_().sum(1)
         outs.append(out)
         if memory is not None:
             held = held + memory

@@ -13,6 +13,7 @@ import weakref
 from collections.abc import Iterator, Sequence
 
 from heedful.model.errors import InputError
+from heedful.model.threads import release_team
 from heedful.model.tokenizer import Tokenizer
 from heedful.serve.engine.decoder import Launched
 from heedful.serve.engine.job import Job, ignore
@@ -50,6 +51,7 @@ class Worker:
         _workers.add(self)
 
     def add(self, job: Job, *, queue_freely: bool = False) -> None:
+        release_team()  # the caller's, from loading the model
         with self._changed:
             if self.stopped:
                 raise UnavailableError(self.stopped)
@@ -107,6 +109,7 @@ class Worker:
                 return False
             turn = self._choose()
             if not (turn or self._ahead):
+                release_team()
                 woken = self._changed.wait(PATIENCE / 10 if self.scheduler else LINGER)
                 if not (woken or self.scheduler):
                     self._thread = None

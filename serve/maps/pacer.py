@@ -10,6 +10,7 @@ from typing import TypeVar, cast
 import torch
 
 from heedful.kernels.maps.trace import Work
+from heedful.model.threads import release_team
 from heedful.serve.errors import OverloadedError
 
 T = TypeVar("T")
@@ -47,6 +48,7 @@ class Pacer:
         finally:
             self._unanswered -= 1
             self._thread.submit(work.close)
+            self._thread.submit(release_team)
 
     def _slice(self, work: Work[T], device: torch.device) -> tuple[list[T], float]:
         """The result in a list, if the work has ended, and the seconds that this slice took."""

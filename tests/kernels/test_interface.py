@@ -75,7 +75,7 @@ assert x.grad.isfinite().all()
 
 
 def test_long_inputs_without_gradients(operator):
-    """On a CPU these take other matmuls, and dilution takes its heads one by one."""
+    """On a CPU dilution then takes its heads one by one."""
     public, reference = OPERATORS[operator]
     q, k, v = share_alive(0.8, (1, 4, 1300, 64), torch.float32, DEVICE)
     k, v = k[:, :2], v[:, :2]
