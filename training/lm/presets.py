@@ -48,7 +48,7 @@ def small() -> LMPreset:
 
 
 def tiny() -> LMPreset:
-    """Learns words and some grammar in about a minute on a CPU."""
+    """Learns words and some grammar in under a minute on a CPU."""
     return LMPreset(
         model=LMConfig(vocab_size=1024, layers=2, width=128, hidden=320, heads=4, head_dim=32, context=128),
         schedule=Schedule(steps=500, warmup=10, validate_every=50, save_every=50),
