@@ -36,7 +36,7 @@ def cache_budget(model: LanguageModel, cache_gib: float | None, sharers: int = 1
     """The bytes for this model's pool, as one of `sharers`. By default a GPU keeps half for prefill and maps."""
     free = torch.cuda.mem_get_info(model.device)[0] if model.device.type == "cuda" else None
     if cache_gib is None:
-        return CPU_BUDGET if free is None else free // (2 * sharers)
+        return min(CPU_BUDGET, psutil.virtual_memory().total) if free is None else free // (2 * sharers)
     if not 0 < cache_gib * 2**30 < math.inf:
         raise InputError(f"cache_gib must be a number above 0; got {cache_gib}")
     if free is not None:

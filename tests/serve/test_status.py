@@ -1,4 +1,5 @@
 import json
+from types import SimpleNamespace
 
 import httpx
 import pytest
@@ -65,3 +66,10 @@ def test_a_gpu_server_streams_through_warm_triton_kernels(operator, monkeypatch)
     expected = tiny_lm(operator)(ids[None, :-1])[0, -40:].log_softmax(-1).gather(1, ids[-40:, None])[:, 0]
     assert [token["logprob"] for token in tokens] == pytest.approx(expected.tolist(), abs=1e-2)
     assert not compiled
+
+
+def test_a_host_with_little_memory_starts_with_the_default_cache(monkeypatch):
+    monkeypatch.setattr("psutil.virtual_memory", lambda: SimpleNamespace(total=2**30))
+    model = tiny_lm("dilution")
+    pages = create_app({"tiny": model}).state.engines["tiny"].stats.pages
+    assert 0 < pages * page_bytes(model) <= 2**30
