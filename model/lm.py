@@ -1,6 +1,5 @@
 """The decoder-only language model: one class for training, prefill and decoding."""
 
-import math
 from collections.abc import Callable
 from typing import Any, Self
 
@@ -67,9 +66,9 @@ class LanguageModel(Model):
         """By layer, the history at which a key is dead for good. Infinite where no bound is known."""
         return [layer.eviction_bound(max_length) for layer in self.modules() if isinstance(layer, Attention)]
 
-    def new_cache(self, max_length: int, *, evict: bool = True) -> Cache:
+    def new_cache(self, max_length: int) -> Cache:
         """An empty cache for up to `max_length` tokens. It takes memory only as it fills."""
-        return Cache(self.eviction_bounds(max_length) if evict else [math.inf] * self.config.layers, max_length)
+        return Cache(self.eviction_bounds(max_length), max_length)
 
     def forward(self, input_ids: Tensor, cache: Cache | None = None) -> Tensor:
         """Logits [batch, length, vocabulary] for input_ids [batch, length], which continue `cache` if given."""

@@ -25,10 +25,6 @@ class PagedSlots:
         return self._pool.table[self._entry][: math.ceil(self._size / PAGE)].long()
 
     @property
-    def positions(self) -> Tensor:
-        return self._storage.positions[self._pages].flatten()[: self._size]
-
-    @property
     def last_key(self) -> Tensor | None:
         return self._last_key[None, None]
 

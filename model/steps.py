@@ -44,9 +44,6 @@ class Slots(Protocol):
     history: Tensor | None  # selective: [batch, slots]; dilution: [batch, heads, slots]
     last_key: Tensor | None
 
-    @property
-    def positions(self) -> Tensor: ...
-
     def append(self, k: Tensor, v: Tensor, positions: Tensor) -> tuple[Tensor, Tensor]:
         """Store k and v [batch, kv_heads, length, head_dim], and return all the keys and values."""
 
@@ -71,7 +68,7 @@ class Pass(Step):
             history = cache.history
             k, v = cache.append(k, v, self.positions)
         if self.observer:
-            self.observer(Sight(layer.layer, layer.operator, q, k, v, history, (cache or self).positions))
+            self.observer(Sight(layer.operator, q, k, v))
 
         if layer.operator == "selective":
             length, measure = q.shape[2], self.memory is not None

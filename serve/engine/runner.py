@@ -63,7 +63,7 @@ class Runner:
         self.runs_ahead = self._device.type == "cuda"
         self._stream = torch.cuda.Stream(self._device, priority=-1) if self.runs_ahead else None  # before maps
         self._chunks: dict[Job, tuple[Tensor, Pass]] = {}  # those that have passed only some layers
-        self._state: tuple[Pool, Decoder] | None = None
+        self._is_open = False  # whether `_pool` and `_decoder` exist
 
     def new_pages(self) -> Pages:
         return Pages(self._pages, PAGE, MAX_RUNNING, [bound < math.inf for bound in self._bounds])
@@ -75,10 +75,9 @@ class Runner:
             if self._stream:
                 self._stream.wait_stream(torch.cuda.default_stream())  # which may still be writing the weights
             with torch.cuda.stream(self._stream):
-                if not self._state:
+                if not self._is_open:
                     pool = Pool(self._model, self._pages, MAX_RUNNING, self.max_length, self._bounds)
-                    self._state = pool, Decoder(self._model, pool)
-                self._pool, self._decoder = self._state
+                    self._pool, self._decoder, self._is_open = pool, Decoder(self._model, pool), True
                 yield
 
     def assign(self, pages: Mapping[Entry, int]) -> None:
@@ -125,10 +124,10 @@ class Runner:
 
     def close(self) -> None:
         """Give the memory back."""
-        if self._state:
+        if self._is_open:
             with contextlib.suppress(RuntimeError):
                 self.check()
-            self._state, self._chunks = None, {}
+            self._is_open, self._chunks = False, {}
             del self._pool, self._decoder
 
     def _score(self, features: Tensor, targets: list[int]) -> list[float]:

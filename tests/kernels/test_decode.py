@@ -10,6 +10,7 @@ from heedful.kernels.selective import reference
 from heedful.model.decoding import decode
 from heedful.model.paged_slots import PagedSlots
 from heedful.model.pool import Pool
+from tests.definition import defined
 from tests.kernels.harness import DEVICE, PATHS, error, on_path
 from tests.tiny import tiny_lm
 
@@ -75,7 +76,7 @@ def test_a_ragged_padded_batch_decodes_as_the_full_pass(path, name, dtype, monke
             assert error(found, exact(text[None, : length + step + 1])[0, -1]) < bar
         sights = []
         exact.features(texts[1][None, : 320 + step], observer=sights.append)
-        weights = torch.cat([sight.weights()[:, :, -1] for sight in sights]).mean((0, 1))
+        weights = torch.stack([defined(it.operator, it.q[0], it.k[0], "weights")[:, -1] for it in sights]).mean((0, 1))
         assert error(pool.gaze(2, 319 + step), weights) < bar
     if name == "selective":
         assert max(pool.size(layer, 2, 319) for layer in range(2)) < 200
@@ -94,6 +95,7 @@ def test_no_possible_query_gives_the_evicted_keys_a_weight_that_matters():
     k, f = sights[0].k[0].repeat_interleave(2, 0), reference.history(sights[0].q, sights[0].k)[0, 0, -1]
     worst = ((k - k[:, :1]).norm(dim=-1) * model.blocks[0].attention.gain.abs()[:, None]).amax(0) - f
     gone = torch.ones(600, dtype=torch.bool, device=DEVICE)
-    gone[PagedSlots(pool, 0, 1, 600, 600).positions] = False
+    listing = pool.listing(0, 1, 600)
+    gone[pool.storage.positions[listing.pages][listing.used]] = False
     assert worst[gone].exp().max() < 2**-24 / 600 < worst[~gone].exp().min() * 2
     assert (f[gone] < pool.bounds[0]).sum() > 10  # which the layer's bound alone would have kept

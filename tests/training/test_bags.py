@@ -13,6 +13,7 @@ from heedful.training.bags import BagRecipe, distort, lookalikes
 from heedful.training.mnist import load_mnist
 from heedful.training.photos import photograph
 from tests.drawing import idx, write_mnist
+from tests.training.interrupts import interrupted_at
 
 TINY = ["model.channels=4", "model.features=16", "images=16", "bags=32", "schedule.warmup=5", "learning_rate=0.01"]
 
@@ -45,16 +46,9 @@ def test_a_model_learns_from_bags_of_three_and_is_evaluated(data, tmp_path, caps
     assert any(accuracy(seed) > 95 for seed in range(3))
 
 
-def test_an_interrupted_run_resumes_to_the_same_weights(data, tmp_path, monkeypatch):
-    options, loss = ("--size", "1-4", "--set", "schedule.save_every=2"), BagRecipe.loss
-
-    def interrupted(self, step, rng):
-        if step == 3:
-            raise KeyboardInterrupt
-        return loss(self, step, rng)
-
-    with monkeypatch.context() as patch:
-        patch.setattr(BagRecipe, "loss", interrupted)
+def test_an_interrupted_run_resumes_to_the_same_weights(data, tmp_path):
+    options = "--size", "1-4", "--set", "schedule.save_every=2"
+    with interrupted_at(BagRecipe, 3):
         assert train(data, tmp_path / "resumed", *options) == 130
     assert train(data, tmp_path / "resumed", *options) == train(data, tmp_path / "whole", *options) == 0
     resumed, whole = (heedful.load(tmp_path / name).state_dict() for name in ("resumed", "whole"))

@@ -15,6 +15,7 @@ from heedful.training.translation.evaluate import HeldOut
 from heedful.training.translation.lexicon import Lexicon
 from heedful.training.translation.muon import BatchedMuon
 from heedful.training.translation.recipe import TranslatorRecipe
+from tests.training.interrupts import interrupted_at
 
 CPU = torch.device("cpu")
 SUBJECTS = {"Tom sees": "Tom voit", "He wants": "Il veut", "She buys": "Elle achète", "We have": "Nous avons"}
@@ -54,18 +55,10 @@ def test_each_score_learns_to_translate_and_to_align(table, tmp_path, capsys, sc
     assert re.search(r"80 sentences.*\nBLEU (9\d|100)\..*\nchrF (9\d|100)\.", capsys.readouterr().out)
 
 
-def test_an_interrupted_run_resumes_exactly(table, tmp_path, monkeypatch):
+def test_an_interrupted_run_resumes_exactly(table, tmp_path):
     fields = ["schedule.steps=12", "schedule.save_every=5", "model.dropout=0.1"]
     assert train(table, tmp_path / "whole", *fields) == 0
-    loss = TranslatorRecipe.loss
-
-    def interrupted(self, step, rng):
-        if step == 7:
-            raise KeyboardInterrupt
-        return loss(self, step, rng)
-
-    with monkeypatch.context() as patch:
-        patch.setattr(TranslatorRecipe, "loss", interrupted)
+    with interrupted_at(TranslatorRecipe, 7):
         assert train(table, tmp_path / "parts", *fields) == 130
     assert train(table, tmp_path / "parts", *fields) == 0
     whole, parts = ((tmp_path / name / "model.safetensors").read_bytes() for name in ("whole", "parts"))

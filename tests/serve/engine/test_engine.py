@@ -15,6 +15,7 @@ from heedful.serve.engine import runner, worker
 from heedful.serve.engine.options import Options
 from heedful.serve.engine.scheduler import Pace
 from heedful.serve.errors import GenerationError, UnavailableError
+from tests.definition import defined
 from tests.live import wait_until
 from tests.scripted import Gate, Scripted, is_empty
 from tests.tiny import TEXT, tiny_lm
@@ -61,7 +62,7 @@ def test_attention_is_the_mean_over_layers_and_heads_at_the_original_positions(o
     model, sights = tiny_lm(*operators), []
     result = Engine(model).generate(LONG, max_new_tokens=40, attention=5, ignore_eos=True)
     model.features(torch.tensor([result.prompt_ids + result.token_ids[:-1]]), observer=sights.append)
-    rows = torch.cat([sight.weights() for sight in sights]).mean((0, 1))[-40:]
+    rows = torch.stack([defined(it.operator, it.q[0], it.k[0], "weights") for it in sights]).mean((0, 1))[-40:]
     for token, row in zip(result.tokens, rows, strict=True):
         assert token.attention.weights == pytest.approx(row.topk(5).values.tolist(), abs=1e-4)
         assert token.attention.weights == pytest.approx(row[token.attention.positions].tolist(), abs=1e-4)
