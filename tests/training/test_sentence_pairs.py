@@ -44,6 +44,12 @@ def test_a_table_as_people_save_it(tmp_path, name, text):
     assert Corpus(EN_FR, [write(tmp_path / name, text)]).read("test") == PAIRS
 
 
+@pytest.mark.parametrize("headings", ["French\tEnglish", "FR\tEN", "target\tsource"])
+def test_headings_say_which_column_is_the_source(tmp_path, headings):
+    """Even where the text is too short to tell its languages."""
+    assert Corpus(EN_FR, [write(tmp_path / "pairs.tsv", f"{headings}\nVa.\tGo.\n")]).read("test") == [("Go.", "Va.")]
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [
@@ -75,7 +81,11 @@ def test_aligned_files_may_hold_tabs_and_shared_blank_lines(tmp_path):
 
 @pytest.mark.parametrize(
     ("second", "message"),
-    [("Un.\nDeux.\n", "a has 3 lines and .*b has 2"), ("Un.\n\nTrois.", "b, line 2: it is blank")],
+    [
+        ("Un.\nDeux.\n", "a has 3 lines and .*b has 2"),
+        ("Un.\n\nTrois.", "b, line 2: it is blank"),
+        ("", "b holds no sentences"),
+    ],
 )
 def test_misaligned_files_are_named(tmp_path, second, message):
     with pytest.raises(InputError, match=message):

@@ -18,7 +18,7 @@ _QUOTED = re.compile(r'"((?:[^"]|"")*)"')  # a cell as a spreadsheet writes it
 def read_table(path: Path, languages: tuple[str, str]) -> list[Pair]:
     """Lines of a sentence, a tab and its translation. A third column, such as Tatoeba's attribution, is ignored.
 
-    So is a first line of headings: source and target, or the codes or names of the `languages`.
+    A first line of headings says which column is the source: source and target, or the `languages` by code or name.
     """
     pairs: list[Pair] = []
     columns = 0
@@ -31,18 +31,22 @@ def read_table(path: Path, languages: tuple[str, str]) -> list[Pair]:
         if len(cells) not in (2, 3) or stray_tab or not all(cells[:2]):
             raise InputError(f"{path}, line {number}: expected a sentence, a tab and its translation: {line[:80]!r}")
         pairs.append((cells[0], cells[1]))
-    if pairs and all(_is_heading(cell, languages) for cell in pairs[0]):
+    sides = [_side(cell, languages) for cell in pairs[0]] if pairs else [None]
+    if None not in sides:
         del pairs[0]
     if not pairs:
         raise InputError(f"{path} holds no sentence pairs")
     if all(source.isdigit() for source, _ in pairs[-20:]) and columns == 3:
         raise InputError(f"{path}: the first column holds numbers; remove it, so that the sentences come first")
-    return pairs
+    return [(second, first) for first, second in pairs] if sides == [1, 0] else pairs
 
 
 def read_aligned(first: Path, second: Path) -> list[Pair]:
     """Line n of `second` translates line n of `first`."""
     left, right = (_read_text(path).rstrip().split("\n") for path in (first, second))
+    for path, lines in (first, left), (second, right):
+        if lines == [""]:
+            raise InputError(f"{path} holds no sentences")
     if len(left) != len(right):
         raise InputError(f"{first} has {len(left)} lines and {second} has {len(right)}, so they are not aligned")
     pairs = []
@@ -52,8 +56,6 @@ def read_aligned(first: Path, second: Path) -> list[Pair]:
         elif any(pair):
             blank, other = (second, first) if pair[0] else (first, second)
             raise InputError(f"{blank}, line {number}: it is blank, but that line of {other} is not")
-    if not pairs:
-        raise InputError(f"{first} and {second} hold no sentence pairs")
     return pairs
 
 
@@ -70,9 +72,12 @@ def _unzip(path: Path) -> bytes:
         raise InputError(f"{path} is not a whole archive of Tatoeba's pairs: {error}") from None
 
 
-def _is_heading(cell: str, languages: tuple[str, str]) -> bool:
-    headings = ["source", "target", "src", "tgt", *languages, *map(name_of, languages)]
-    return cell.lower() in map(str.lower, headings)
+def _side(cell: str, languages: tuple[str, str]) -> int | None:
+    """0 for a heading of the source, 1 for one of the target, and None for a sentence."""
+    for side, (words, language) in enumerate(zip([("source", "src"), ("target", "tgt")], languages, strict=True)):
+        if cell.lower() in (*words, language.lower(), name_of(language).lower()):
+            return side
+    return None
 
 
 def _unquote(cell: str) -> str:
