@@ -8,19 +8,19 @@ from typing import Any
 
 import torch
 
-from heedful.model import checkpoint
+from heedful.model import checkpoint, families
 from heedful.model.devices import pick_device
 from heedful.model.errors import InputError
+from heedful.model.families.assembly import assemble
 from heedful.model.fetch import MODEL_FILES, fetch, is_hub_id
 
 WEIGHTS = Path(__file__).parent / "weights"
 DEFAULT = "selective"
-KINDS = {  # heedful's checkpoints by their `kind`, imported on first use
-    "language model": "heedful.model.lm:LanguageModel",
+KINDS = {  # heedful's other checkpoints by their `kind`, imported on first use
     "translator": "heedful.model.translation.recurrent:RecurrentTranslator",
     "bag classifier": "heedful.model.bags:BagClassifier",
 }
-ARCHITECTURES = {  # Hugging Face's by their `model_type`; each class has `from_folder`
+ARCHITECTURES = {  # Hugging Face's translators by their `model_type`; each class has `from_folder`
     "marian": "heedful.model.translation.hub:HubTranslator",
     "t5": "heedful.model.translation.hub:HubTranslator",
 }
@@ -34,20 +34,32 @@ def shipped(kind: str | None = None) -> list[str]:
 
 
 def load(
-    source: str | os.PathLike[str] = DEFAULT, device: str | torch.device = "cpu", dtype: torch.dtype | None = None
+    source: str | os.PathLike[str] = DEFAULT,
+    device: str | torch.device = "cpu",
+    dtype: torch.dtype | None = None,
+    *,
+    tokenizer: str | os.PathLike[str] | None = None,
+    bos: bool | int | None = None,
 ) -> Any:
     """Open a shipped model by name, a checkpoint by folder, or a Hugging Face model by id, ready for inference.
 
     A shipped name wins over a folder of that name: write `./selective` for the folder.
     `dtype` defaults to bfloat16 for a language model on CUDA, and otherwise to float32.
+    A language model can be given another `tokenizer` (a file, a folder or a hub id), and another `bos` to start
+    its prompts: a token's id, True for the tokenizer's own, or False for none.
     """
     device = pick_device(device)
     folder = _locate(source)
-    if architecture := _architecture(folder, source):
-        try:
+    header = checkpoint.read_json(folder / checkpoint.CONFIG)
+    try:
+        if family := families.family_of(header):
+            return assemble(family, folder, device, dtype, tokenizer, bos)
+        if tokenizer is not None or bos is not None:
+            raise InputError("only a language model takes --tokenizer or --bos")
+        if architecture := _architecture(header):
             return pkgutil.resolve_name(architecture).from_folder(folder).place(device, dtype)
-        except InputError as error:
-            raise InputError(f"{source}: {error}") from None
+    except InputError as error:
+        raise InputError(str(error) if str(folder) in str(error) else f"{source}: {error}") from None
     saved = checkpoint.read(folder)
     if saved.kind not in KINDS:
         raise InputError(f"{folder} holds an unknown kind of model, {saved.kind!r}")
@@ -62,15 +74,21 @@ def _locate(source: str | os.PathLike[str]) -> Path:
         raise InputError(
             f"{source} is neither a folder nor a shipped model ({', '.join(shipped())}); a hub id reads OWNER/NAME"
         )
-    _architecture(fetch(source, [checkpoint.CONFIG]), source)  # refuse before the weights are downloaded
+    header = checkpoint.read_json(fetch(source, [checkpoint.CONFIG]) / checkpoint.CONFIG)
+    try:  # refuse before the weights are downloaded
+        if families.family_of(header) is None:
+            _architecture(header)
+    except InputError as error:
+        raise InputError(f"{source}: {error}") from None
     return fetch(source, MODEL_FILES)
 
 
-def _architecture(folder: Path, source: str | os.PathLike[str]) -> str | None:
-    """The class that opens a Hugging Face model, or None for any other folder."""
-    model_type = _config_field(folder, "model_type")
+def _architecture(header: dict[str, Any]) -> str | None:
+    """The class that opens a Hugging Face translator, or None for a folder that is not Hugging Face's."""
+    model_type = str(header.get("model_type") or "")
     if model_type and model_type not in ARCHITECTURES:
-        raise InputError(f"{source} is a {model_type} model; the architectures are {', '.join(ARCHITECTURES)}")
+        known = ", ".join(sorted([*ARCHITECTURES, *families.MODEL_TYPES]))
+        raise InputError(f"it is a {model_type} model; the architectures are {known}")
     return ARCHITECTURES.get(model_type)
 
 

@@ -1,9 +1,9 @@
 """What the commands share: their place in the parser, and common options."""
 
-from argparse import ArgumentParser, Namespace
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from heedful.model.errors import InputError
 
@@ -43,6 +43,27 @@ def add_device(parser: ArgumentParser, *, dtype: bool = True) -> None:
         )
 
 
+def add_tokenizer(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--tokenizer",
+        metavar="SOURCE",
+        help="a tokenizer.json or SentencePiece file, a folder or a hub id (default: the language model's own)",
+    )
+    parser.add_argument(
+        "--bos",
+        type=_bos,
+        nargs="?",
+        const=True,
+        metavar="ID",
+        help="the token that starts each prompt: an id, none, or with no value the tokenizer's (default: the model's)",
+    )
+
+
+def overrides(args: Namespace) -> dict[str, Any]:
+    """Those of `add_tokenizer`'s options that were given, as arguments for `heedful.load`."""
+    return {name: value for name in ("tokenizer", "bos") if (value := getattr(args, name, None)) is not None}
+
+
 def add_training(parser: ArgumentParser, presets: Sequence[str]) -> None:
     """The options of every trainer. The first preset is the default."""
     parser.add_argument("--out", type=Path, required=True, help="the checkpoint's folder; a run found there resumes")
@@ -58,13 +79,21 @@ def add_training(parser: ArgumentParser, presets: Sequence[str]) -> None:
 
 
 def load_model(source: str, args: Namespace, kind: type[M]) -> M:
-    """Open `source` as `add_device`'s options ask, and check that it is a `kind`."""
+    """Open `source` as the options of `add_device` and `add_tokenizer` ask, and check that it is a `kind`."""
     import torch
 
     from heedful.loading import load
     from heedful.model.devices import pick_device
 
-    model = load(source, pick_device(args.device), getattr(torch, args.dtype) if args.dtype else None)
+    model = load(
+        source, pick_device(args.device), getattr(torch, args.dtype) if args.dtype else None, **overrides(args)
+    )
     if not isinstance(model, kind):
         raise InputError(f"{source} is a {model.kind}, and this command needs a {kind.kind}")
     return model
+
+
+def _bos(value: str) -> bool | int:
+    if value != "none" and not value.isdecimal():
+        raise ArgumentTypeError(f"expected a token's id or none; got {value!r}")
+    return value != "none" and int(value)

@@ -1,6 +1,8 @@
 """What every kind of model can do: be saved, restored and placed on a device."""
 
+import contextlib
 import os
+from dataclasses import replace
 from pathlib import Path
 from typing import ClassVar, Self
 
@@ -34,26 +36,29 @@ class Model(nn.Module):
                 model = cls.build(saved)
         except (InputError, RuntimeError, MemoryError) as error:  # the last two: sizes that no memory holds
             raise InputError(f"this {cls.kind} checkpoint is not valid: {error}") from None
-        wanted = {name: list(tensor.shape) for name, tensor in model.state_dict().items()}
-        found = {name: list(tensor.shape) for name, tensor in saved.weights.items()}
-        for name in sorted(wanted | found):
-            if wanted.get(name) != found.get(name):
-                raise InputError(
-                    f"{checkpoint.WEIGHTS} does not match {checkpoint.CONFIG}: "
-                    f"{name} is {found.get(name, 'absent')} and should be {wanted.get(name, 'absent')}"
-                )
+        check_shapes(model, {name: list(tensor.shape) for name, tensor in saved.weights.items()})
         model.load_state_dict(saved.weights)
         return model
 
+    def to_checkpoint(self) -> Checkpoint:
+        return Checkpoint(self.kind, self.config.model_dump(mode="json"), self.state_dict(), self.tokenizer_file())
+
     def save(self, folder: str | os.PathLike[str], *, int8: bool = False) -> None:
         """Write a checkpoint, atomically. `int8` stores the matrices in 8 bits, a quarter of the size."""
-        saved = Checkpoint(self.kind, self.config.model_dump(mode="json"), self.state_dict(), self.tokenizer_file())
-        checkpoint.write(Path(folder).expanduser(), saved, int8=int8)
+        folder, saved = Path(folder).expanduser(), self.to_checkpoint()
+        with contextlib.suppress(InputError):  # an earlier version wrote the same config without today's new fields
+            earlier = checkpoint.read_header(folder)["config"]
+            if self.config.parse(earlier) == self.config:
+                saved = replace(saved, config=earlier)
+        checkpoint.write(folder, saved, int8=int8)
+
+    @classmethod
+    def default_dtype(cls, device: torch.device) -> torch.dtype:
+        return cls.cuda_dtype if device.type == "cuda" else torch.float32
 
     def place(self, device: torch.device, dtype: torch.dtype | None = None) -> Self:
         """Make the model ready for inference on `device`."""
-        dtype = dtype or (self.cuda_dtype if device.type == "cuda" else torch.float32)
-        return self.to(device, dtype).eval().requires_grad_(False)
+        return self.to(device, dtype or self.default_dtype(device)).eval().requires_grad_(False)
 
     @property
     def device(self) -> torch.device:
@@ -62,3 +67,14 @@ class Model(nn.Module):
     @property
     def dtype(self) -> torch.dtype:
         return next(self.parameters()).dtype
+
+
+def check_shapes(model: Model, found: dict[str, list[int]]) -> None:
+    """Refuse weights, given by name and shape, that are not exactly the model's."""
+    wanted = {name: list(tensor.shape) for name, tensor in model.state_dict().items()}
+    for name in sorted(wanted | found):
+        if wanted.get(name) != found.get(name):
+            raise InputError(
+                f"{checkpoint.WEIGHTS} does not match {checkpoint.CONFIG}: "
+                f"{name} is {found.get(name, 'absent')} and should be {wanted.get(name, 'absent')}"
+            )

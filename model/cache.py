@@ -1,5 +1,6 @@
 """What a language model keeps of a sequence in order to continue it."""
 
+import copy
 from collections.abc import Sequence
 
 import torch
@@ -34,6 +35,11 @@ class LayerCache:
         self._positions[start:stop], self.size = positions, stop
         return self._kv[0, :, :, :stop], self._kv[1, :, :, :stop]
 
+    def alive(self) -> Tensor:
+        if self.history is None or self.bound == torch.inf:
+            return self._positions.new_full((self._kv.shape[1],), self.size)
+        return (~(self.history > self.bound)).sum(1)
+
     def evict(self) -> None:
         """Free the slots that are dead in every row of the batch."""
         if self.history is None or self.bound == torch.inf:
@@ -66,6 +72,16 @@ class Cache:
         """Drop the selective keys that no later query can attend to. On a GPU this waits for the device."""
         for layer in self.layers:
             layer.evict()
+
+    def branch(self) -> "Cache":
+        """A cache that goes on from here and copies nothing. It is spoilt once this one or another branch is fed."""
+        branch = copy.copy(self)
+        branch.layers = [copy.copy(layer) for layer in self.layers]
+        return branch
+
+    def alive(self) -> Tensor:
+        """[layers, batch]: how many keys are within the bound. Unlike `evict`, this never waits for the device."""
+        return torch.stack([layer.alive() for layer in self.layers])
 
     @property
     def kept(self) -> float:

@@ -7,9 +7,10 @@ from torch import Tensor
 from heedful.kernels import inputs
 from heedful.kernels.decode import plain
 from heedful.kernels.decode.storage import PAGE
-from heedful.model.attention import Attention, rotation
+from heedful.model.attention import Attention
 from heedful.model.lm import LanguageModel
 from heedful.model.pool import Pool
+from heedful.model.rope import rotation
 from heedful.model.steps import Step
 
 
@@ -22,13 +23,14 @@ def decode(model: LanguageModel, pool: Pool, ids: Tensor, rows: Tensor, position
         from heedful.model.fused_decoding import FusedDecode
 
         fused = FusedDecode(pool, rows, positions, watched)
-        return fused.logits(model, model.run_layers(model.embed(ids), fused))
-    return model.logits(model.run_layers(model.embed(ids), PlainDecode(pool, rows, positions))).float()
+        return fused.logits(model, model.run_layers(model.embed(ids, fused), fused))
+    step = PlainDecode(pool, rows, positions)
+    return model.logits(model.run_layers(model.embed(ids, step), step)).float()
 
 
 class PlainDecode(Step):
     def __init__(self, pool: Pool, rows: Tensor, positions: Tensor) -> None:
-        self._pool, self._rows, self._positions = pool, rows, positions
+        self._pool, self._rows, self.positions = pool, rows, positions
         self._on_host = np.asarray(rows.cpu()), np.asarray(positions.cpu()) + 1
         self._rotation = rotation(positions[:, None], pool.config)
         last = positions - pool.evicted[:, rows]  # [layers, batch]: each new token's slot
@@ -44,5 +46,5 @@ class PlainDecode(Step):
         pool.storage.keys[page, :, :, slot], pool.storage.values[page, :, slot] = k[:, 0], v[:, 0]
         pool.last_keys[number, self._rows] = last_key[:, 0]
         listing = pool.listing(number, *self._on_host)
-        out = plain.attend(layer.operator, q[:, 0], pool.storage, listing, self._positions, pool.bounds[number])
+        out = plain.attend(layer.operator, q[:, 0], pool.storage, listing, self.positions, pool.bounds[number])
         return out.flatten(1)

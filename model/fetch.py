@@ -7,7 +7,8 @@ from pathlib import Path
 from heedful.model.errors import InputError
 
 PATIENCE = 5  # seconds for the hub's first answer; its client would otherwise retry for minutes
-MODEL_FILES = ["*.json", "model*.safetensors", "*.model", "*.spm"]  # no pickle and no code
+TOKENIZER_FILES = ["*.json", "*.model", "*.spm", "merges.txt", "chat_template.jinja"]
+MODEL_FILES = [*TOKENIZER_FILES, "model*.safetensors"]  # no pickle and no code
 
 _HUB_ID = re.compile(r"(\w[\w.-]*)/\w[\w.-]*(@[\w./-]+)?", re.ASCII)
 
@@ -18,16 +19,19 @@ def is_hub_id(source: str) -> bool:
     return match is not None and not Path(match[1]).exists()
 
 
-def fetch(hub_id: str, files: list[str]) -> Path:
-    """The folder that holds the model's `files`, which are patterns. When the hub is out of reach, the cache serves."""
+def fetch(hub_id: str, files: list[str], landmark: str = "config.json") -> Path:
+    """The folder that holds the model's `files`, which are patterns. When the hub is out of reach, the cache serves.
+
+    `landmark` is a file that must be there.
+    """
     import huggingface_hub as hub
 
     name, _, revision = hub_id.partition("@")
     revision = revision or "main"
     try:
-        hub.get_hf_file_metadata(hub.hf_hub_url(name, "config.json", revision=revision), timeout=PATIENCE)
+        hub.get_hf_file_metadata(hub.hf_hub_url(name, landmark, revision=revision), timeout=PATIENCE)
     except Exception as error:  # whatever its HTTP library raises
-        cached = hub.try_to_load_from_cache(name, "config.json", revision=revision)
+        cached = hub.try_to_load_from_cache(name, landmark, revision=revision)
         if isinstance(cached, str):
             return Path(cached).parent
         refused = getattr(getattr(error, "response", None), "status_code", None) in (401, 403, 404)
@@ -36,4 +40,4 @@ def fetch(hub_id: str, files: list[str]) -> Path:
     for file in hub.list_repo_files(name, revision=revision):
         if "/" not in file and any(fnmatch(file, pattern) for pattern in files):
             hub.hf_hub_download(name, file, revision=revision)
-    return Path(hub.hf_hub_download(name, "config.json", revision=revision)).parent
+    return Path(hub.hf_hub_download(name, landmark, revision=revision)).parent

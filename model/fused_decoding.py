@@ -3,10 +3,12 @@
 import torch
 from torch import Tensor, nn
 
-from heedful.kernels.decode import attention, small
-from heedful.model.attention import Attention, rotation
+from heedful.kernels.decode import append, attention, small
+from heedful.model.attention import Attention, Norm
 from heedful.model.lm import LanguageModel
+from heedful.model.lm_config import Activation
 from heedful.model.pool import Pool
+from heedful.model.rope import rotation
 from heedful.model.steps import Step
 
 
@@ -14,23 +16,30 @@ class FusedDecode(Step):
     def __init__(self, pool: Pool, rows: Tensor, positions: Tensor, watched: Tensor) -> None:
         self._pool, self._eps, self._rotation = pool, pool.config.norm_eps, rotation(positions, pool.config)
         sizes = (positions + 1 - pool.evicted.index_select(1, rows)).contiguous()
-        self._batch = attention.Batch(pool.table, rows, positions, sizes, watched)
+        self.positions, self._batch = positions, attention.Batch(pool.table, rows, positions, sizes, watched)
 
     def project(
         self,
         x: Tensor,
         weight: Tensor,
+        bias: Tensor | None = None,
         *,
-        norm: nn.RMSNorm | None = None,
-        gated: bool = False,
+        norm: Norm | None = None,
+        activation: Activation | None = None,
         residual: Tensor | None = None,
     ) -> Tensor:
-        return small.project(x, weight, norm.weight if norm else None, self._eps, gated, residual)
+        return small.project(x, weight, bias, self._norm(norm) if norm else None, activation, residual)
 
     def attend(self, layer: Attention, qkv: Tensor) -> Tensor:
         pool, where = self._pool, (self._pool.storage, self._batch, layer.layer)
-        q = small.append(qkv, layer.shift, layer.gain, self._rotation, self._eps, pool.last_keys, *where)
+        weights = append.HeadWeights(layer.shift, layer.gain, layer.q_gain, layer.k_gain)
+        q = append.append(qkv, weights, self._rotation if layer.rotates else None, self._eps, pool.last_keys, *where)
         return attention.attend(layer.operator, q, *where, min(pool.bounds[layer.layer], 3e38)).flatten(1)
 
     def logits(self, model: LanguageModel, x: Tensor) -> Tensor:
-        return small.project(x, model.embedding.weight, model.final_norm.weight, self._eps, False, None, torch.float32)
+        return small.project(x, model.head, None, self._norm(model.final_norm), None, None, torch.float32)
+
+    def _norm(self, norm: Norm) -> small.Norm:
+        if isinstance(norm, nn.LayerNorm):
+            return small.Norm("layer", norm.weight, norm.bias, self._eps)
+        return small.Norm("rms", norm.weight, None, self._eps)

@@ -1,19 +1,22 @@
 """The decoder-only language model: one class for training, prefill and decoding."""
 
-from collections.abc import Callable
-from typing import Any, Self
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import rms_norm
 
 from heedful.kernels.linear import linear
-from heedful.model.attention import Attention, rotation
+from heedful.model.attention import Attention, Norm
 from heedful.model.base import Model
+from heedful.model.bounds import eviction_bound, reach
 from heedful.model.cache import Cache
 from heedful.model.checkpoint import Checkpoint
 from heedful.model.errors import InputError
 from heedful.model.lm_config import LMConfig
+from heedful.model.rope import rotation
 from heedful.model.sight import Sight
 from heedful.model.steps import Pass, Step
 from heedful.model.tokenizer import Tokenizer
@@ -22,18 +25,26 @@ from heedful.model.tokenizer import Tokenizer
 class Block(nn.Module):
     def __init__(self, config: LMConfig, layer: int) -> None:
         super().__init__()
-        self.attention_norm = nn.RMSNorm(config.width, config.norm_eps)
+        self.activation, bias = config.mlp, "mlp" in config.biases
+        self.attention_norm = new_norm(config)
         self.attention = Attention(config, layer)
-        self.mlp_norm = nn.RMSNorm(config.width, config.norm_eps)
-        self.up = nn.Linear(config.width, 2 * config.hidden, bias=False)
-        self.down = nn.Linear(config.hidden, config.width, bias=False)
+        self.mlp_norm = new_norm(config)
+        self.up = nn.Linear(config.width, (2 if config.mlp == "swiglu" else 1) * config.hidden, bias=bias)
+        self.down = nn.Linear(config.hidden, config.width, bias=bias)
         nn.init.zeros_(self.down.weight)
 
     def forward(self, x: Tensor, step: Step) -> Tensor:
-        y = step.attend(self.attention, step.project(x, self.attention.qkv.weight, norm=self.attention_norm))
-        x = step.project(y, self.attention.out.weight, residual=x)
-        y = step.project(x, self.up.weight, norm=self.mlp_norm, gated=True)
-        return step.project(y, self.down.weight, residual=x)
+        qkv, out, up, down = self.attention.qkv, self.attention.out, self.up, self.down
+        y = step.attend(self.attention, step.project(x, qkv.weight, qkv.bias, norm=self.attention_norm))
+        x = step.project(y, out.weight, out.bias, residual=x)
+        y = step.project(x, up.weight, up.bias, norm=self.mlp_norm, activation=self.activation)
+        return step.project(y, down.weight, down.bias, residual=x)
+
+
+def new_norm(config: LMConfig) -> Norm:
+    if config.norm == "layer":
+        return nn.LayerNorm(config.width, config.norm_eps, bias="norm" in config.biases)
+    return nn.RMSNorm(config.width, config.norm_eps)
 
 
 class LanguageModel(Model):
@@ -43,28 +54,48 @@ class LanguageModel(Model):
 
     def __init__(self, config: LMConfig, tokenizer: Tokenizer) -> None:
         super().__init__()
-        if len(tokenizer) != config.vocab_size:
+        if len(tokenizer) > config.vocab_size:
             raise InputError(f"the tokenizer has {len(tokenizer)} tokens, but vocab_size is {config.vocab_size}")
         self.config, self.tokenizer = config, tokenizer
-        self.embedding = nn.Embedding(config.vocab_size, config.width)  # also the output head
+        self.bos = tokenizer.bos if config.bos is True else None if config.bos is False else config.bos
+        self.end_tokens = frozenset(token for token in (*config.end_tokens, tokenizer.eos) if token is not None)
+        limits = config.max_context, config.context if config.positions == "learned" else None
+        self.max_context = min(filter(None, limits), default=None)
+
+        self.embedding = nn.Embedding(config.vocab_size, config.width)
         nn.init.normal_(self.embedding.weight, std=0.03)
+        self.position_table = nn.Embedding(config.context, config.width) if config.positions == "learned" else None
+        if self.position_table:
+            nn.init.normal_(self.position_table.weight, std=0.01)
         self.blocks = nn.ModuleList(Block(config, layer) for layer in range(config.layers))
-        self.final_norm = nn.RMSNorm(config.width, config.norm_eps)
+        self.final_norm = new_norm(config)
+        self.output = None if config.tied else nn.Linear(config.width, config.vocab_size, bias=False)
 
-    @classmethod
-    def build(cls, saved: Checkpoint) -> Self:
-        return cls(LMConfig.parse(saved.config), Tokenizer(saved.tokenizer))
+    def to_checkpoint(self) -> Checkpoint:
+        file, settings = self.tokenizer.file or None, self.tokenizer.settings
+        return replace(super().to_checkpoint(), tokenizer=file, tokenizer_settings=settings)
 
-    def tokenizer_file(self) -> bytes:
-        return self.tokenizer.file
+    @property
+    def head(self) -> Tensor:
+        """The output matrix [vocabulary, width]."""
+        return (self.output or self.embedding).weight
 
     def encode(self, text: str) -> list[int]:
-        """A prompt's tokens: BOS, as in every training window, then the text."""
-        return [self.tokenizer.bos, *self.tokenizer.encode(text)]
+        """A prompt's tokens: the model's BOS if it has one, once, and then the text."""
+        ids = self.tokenizer.encode_prompt(text)
+        return ids if self.bos is None or ids[:1] == [self.bos] else [self.bos, *ids]
+
+    def encode_chat(self, messages: Sequence[Mapping[str, Any]], **variables: Any) -> list[int]:
+        """The prompt for the next turn after messages of a "role" and a "content". The template writes any BOS."""
+        return self.tokenizer.encode_chat(messages, **variables)
 
     def eviction_bounds(self, max_length: int) -> list[float]:
-        """By layer, the history at which a key is dead for good. Infinite where no bound is known."""
-        return [layer.eviction_bound(max_length) for layer in self.modules() if isinstance(layer, Attention)]
+        """By layer, the history at which a key is dead for good. Infinite where no key ever is."""
+        return [eviction_bound(block.attention, block.attention_norm, max_length) for block in self._blocks()]
+
+    def reaches(self) -> Tensor:
+        """[layers, kv_heads]: the most that a selective logit can change when the key moves a distance of 1."""
+        return torch.stack([reach(block.attention, block.attention_norm) for block in self._blocks()])
 
     def new_cache(self, max_length: int) -> Cache:
         """An empty cache for up to `max_length` tokens. It takes memory only as it fills."""
@@ -85,28 +116,36 @@ class LanguageModel(Model):
         *,
         observer: Callable[[Sight], None] | None = None,
         memory: list[Tensor] | None = None,
+        skip: bool = True,
     ) -> Tensor:
         """The last layer's states [batch, length, width], for ids that are known to be valid.
 
         `observer` is shown what each layer attends with. `memory` gains each selective layer's memory loss.
+        Without `skip`, selective layers attend to dead keys too.
         """
         start = cache.length if cache else 0
         stop = start + input_ids.shape[1]
         if cache and stop > cache.max_length:
             raise InputError(f"the cache was made for {cache.max_length} tokens, and this would make {stop}")
-        step = self.new_pass(start, stop, caches=cache.layers if cache else None, observer=observer, memory=memory)
-        x = self.run_layers(self.embed(input_ids), step)
+        caches = cache.layers if cache else None
+        step = self.new_pass(start, stop, caches=caches, observer=observer, memory=memory, skip=skip)
+        x = self.run_layers(self.embed(input_ids, step), step)
         if cache:
             cache.length = stop
         return x
 
     def new_pass(self, start: int, stop: int, **fields: Any) -> Pass:
         """The step for the positions from `start` to `stop`."""
+        if self.max_context and stop > self.max_context:
+            raise InputError(f"{stop} tokens are over this model's own limit of {self.max_context}")
         positions = torch.arange(start, stop, device=self.device)
         return Pass(positions, rotation(positions, self.config), **fields)
 
-    def embed(self, input_ids: Tensor) -> Tensor:
-        return rms_norm(self.embedding(input_ids), [self.config.width], eps=self.config.norm_eps)
+    def embed(self, input_ids: Tensor, step: Step = None) -> Tensor:
+        x: Tensor = self.embedding(input_ids)
+        if self.position_table:
+            x = x + self.position_table(step.positions)
+        return rms_norm(x, [self.config.width], eps=self.config.norm_eps) if self.config.embedding_norm else x
 
     def run_layers(self, x: Tensor, step: Step, layers: range | None = None) -> Tensor:
         for layer in range(self.config.layers) if layers is None else layers:
@@ -115,4 +154,7 @@ class LanguageModel(Model):
 
     def logits(self, features: Tensor) -> Tensor:
         """[..., width] to [..., vocabulary]."""
-        return linear(self.final_norm(features), self.embedding.weight)
+        return linear(self.final_norm(features), self.head)
+
+    def _blocks(self) -> Sequence[Block]:
+        return cast(Sequence[Block], self.blocks)

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from heedful.kernels.maps.op import new_trace
 from heedful.kernels.maps.trace import Trace, Work
+from heedful.model.bounds import eviction_bound
 from heedful.model.lm import Block, LanguageModel
 
 PIECES = {"cpu": (64, 1024, 2**21), "cuda": (1024, 32768, 2**31)}  # fewest and most tokens, and tokens × cached keys
@@ -41,4 +42,4 @@ def trace_layer(model: LanguageModel, layer: int, x: Tensor) -> Work[Trace]:
         queries, keys, _, last_key = block.attention.heads(qkv, last_key, model.new_pass(first, last).rotation)
         q[:, first:last], k[:, first:last] = queries[0].transpose(0, 1), keys[0].transpose(0, 1)
         yield
-    return new_trace(config.operator(layer), q, k, block.attention.eviction_bound(length))
+    return new_trace(config.operator(layer), q, k, eviction_bound(block.attention, block.attention_norm, length))

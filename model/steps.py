@@ -5,32 +5,39 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-from torch import Tensor, nn
-from torch.nn.functional import silu
+from torch import Tensor
+from torch.nn.functional import gelu, silu
 
 from heedful.kernels.dilution.op import dilution_attention
 from heedful.kernels.linear import linear
 from heedful.kernels.selective.op import selective
 from heedful.kernels.softmax import softmax_attention
-from heedful.model.attention import Attention, Rotation
+from heedful.model.attention import Attention, Norm
+from heedful.model.lm_config import Activation
+from heedful.model.rope import Rotation
 from heedful.model.sight import Sight
 
 
 class Step(ABC):
+    positions: Tensor  # of the tokens
+
     def project(
         self,
         x: Tensor,
         weight: Tensor,
+        bias: Tensor | None = None,
         *,
-        norm: nn.RMSNorm | None = None,
-        gated: bool = False,
+        norm: Norm | None = None,
+        activation: Activation | None = None,
         residual: Tensor | None = None,
     ) -> Tensor:
         """A linear map with the small operations around it, in one call so that a step can fuse them."""
-        x = linear(norm(x) if norm else x, weight)
-        if gated:
+        x = linear(x if norm is None else norm(x), weight, bias)
+        if activation == "swiglu":
             gate, value = x.chunk(2, -1)
             x = silu(gate) * value
+        elif activation:
+            x = gelu(x, approximate="tanh" if activation == "gelu_tanh" else "none")
         return x if residual is None else residual + x
 
     @abstractmethod

@@ -1,100 +1,121 @@
-"""The language models' tokenizer: SentencePiece, set up so that any text comes back unchanged."""
+"""A language model's tokenizer: one interface to SentencePiece, to a tokenizer.json, and to having none."""
 
-import io
-import re
-from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Protocol
 
-import sentencepiece
-
+from heedful.model import chat, sentence_pieces
+from heedful.model.checkpoint import TOKENIZER, TOKENIZER_JSON, tokenizer_name
 from heedful.model.errors import InputError
+from heedful.model.json_pieces import JsonPieces
+from heedful.model.sentence_pieces import RESERVED as RESERVED
 
-SPACE = "▁"  # how SentencePiece writes a space
-RESERVED = 3 + 256  # unknown, BOS and EOS, then the bytes
-BATCH = 256  # lines in a call of SentencePiece, whose results hold up every other thread while they are built
-THREADED = 20_000  # characters, below which starting threads costs more than it saves
 
-# SentencePiece would read a literal ▁ as a space, so it is a part of its own. No piece spans two lines.
-_PARTS = re.compile(f"{SPACE}|[^\n{SPACE}]+\n*|\n+")
+class Pieces(Protocol):
+    """One kind of tokenizer file."""
+
+    spellings: list[bytes]  # by token, what it adds to a text
+    ordinary: list[int]  # the tokens that are neither special nor a fallback for a byte
+    specials: dict[str, int]  # the tokens that a text can call by name
+    prompts_name_specials: bool  # whether a plain prompt can
+    bos: int | None
+    eos: int | None
+    adds_bos: bool  # whether the file says that a prompt starts with `bos`
+
+    def encode(self, text: str, special: bool) -> list[int]: ...
+
+    def spans(self, text: str) -> list[tuple[int, int, int]]: ...
+
+    def name(self, token: int) -> str | None: ...
+
+
+class NoPieces:
+    adds_bos = prompts_name_specials = False
+
+    def __init__(self, size: int, reason: str) -> None:
+        self.spellings, self.ordinary = [b""] * size, list(range(size))
+        self.specials: dict[str, int] = {}
+        self.bos: int | None = None
+        self.eos: int | None = None
+        self._problem = f"this model reads only token ids, since {reason}: give it a tokenizer with --tokenizer"
+
+    def encode(self, text: str, special: bool) -> list[int]:
+        raise InputError(self._problem)
+
+    def spans(self, text: str) -> list[tuple[int, int, int]]:
+        raise InputError(self._problem)
+
+    def name(self, token: int) -> None:
+        return None
 
 
 class Tokenizer:
-    def __init__(self, file: bytes | None) -> None:
-        if not file:
-            raise InputError("tokenizer.model is missing or empty")
-        try:
-            self._pieces = pieces = sentencepiece.SentencePieceProcessor(model_proto=file)
-        except RuntimeError:
-            raise InputError("tokenizer.model is truncated, or is not a SentencePiece model") from None
-        self.file = file
-        self.bos: int = pieces.bos_id()
-        self.eos: int = pieces.eos_id()
-        self._bytes = [self._spell(token) for token in range(len(pieces))]
-        self._literal_space = [pieces.piece_to_id(f"<0x{byte:02X}>") for byte in SPACE.encode()]
-        self.longest = max(map(len, self._bytes))  # bytes in a token
+    def __init__(self, file: bytes | None, settings: Mapping[str, Any] | None = None) -> None:
+        """`file` is a SentencePiece model or a tokenizer.json, and `settings` are those of tokenizer_config.json."""
+        self.file, self.settings = file or b"", dict(settings or {})
+        self._pieces: Pieces
+        if file:
+            is_json = tokenizer_name(file) == TOKENIZER_JSON
+            self._pieces = JsonPieces(file, self.settings) if is_json else sentence_pieces.SentencePieces(file)
+        elif isinstance(size := self.settings.get("ids_only"), int):
+            self._pieces = NoPieces(size, self.settings.get("reason", "it has no tokenizer"))
+        else:
+            raise InputError(f"{TOKENIZER} is missing or empty")
+        self._bytes, self.bos, self.eos = self._pieces.spellings, self._pieces.bos, self._pieces.eos
+        self.adds_bos, self.ordinary, self.reads_text = self._pieces.adds_bos, self._pieces.ordinary, bool(file)
+        self.longest = max(1, *map(len, self._bytes), *map(len, self._pieces.specials))  # bytes in a token
+        self.chat_template = chat.template_in(self.settings)
 
     @classmethod
     def train(cls, lines: Sequence[str], vocab_size: int) -> "Tokenizer":
         """Learn at most `vocab_size` pieces by byte-pair encoding. The same lines give the same tokenizer."""
-        if vocab_size < RESERVED + 16:
-            raise InputError(f"vocab_size must be at least {RESERVED + 16}, since every byte has a token")
-        counts = Counter("".join(lines))
-        rare = {ord(character): " " for character, _ in counts.most_common()[(vocab_size - RESERVED) * 3 // 4 :]}
-        if not counts.keys() - set(" ▅"):  # SentencePiece skips any line with its sign for the unknown
-            raise InputError("the text holds nothing to learn a tokenizer from")
-        file = io.BytesIO()
-        sentencepiece.SentencePieceTrainer.train(
-            sentence_iterator=(line.translate(rare) if rare else line for line in lines),
-            model_writer=file,
-            model_type="bpe",
-            vocab_size=vocab_size,
-            hard_vocab_limit=False,
-            byte_fallback=True,
-            character_coverage=0.99995,
-            split_digits=True,
-            normalization_rule_name="identity",
-            add_dummy_prefix=False,
-            remove_extra_whitespaces=False,
-            allow_whitespace_only_pieces=True,
-            max_sentence_length=1 << 20,
-            minloglevel=2,
-        )
-        return cls(file.getvalue())
+        return cls(sentence_pieces.train(lines, vocab_size))
+
+    @classmethod
+    def absent(cls, size: int, reason: str = "it has no tokenizer") -> "Tokenizer":
+        """For a model that works on ids alone."""
+        return cls(None, {"ids_only": size, "reason": reason})
 
     def __len__(self) -> int:
+        """How many tokens can be sampled. A model's embedding may have rows of padding after them."""
         return len(self._bytes)
 
-    def encode(self, text: str) -> list[int]:
-        """The text's tokens, with no BOS. Text that spells a special token stays text."""
-        try:
-            text.encode()
-        except UnicodeEncodeError as error:
-            raise InputError(f"the text has a lone surrogate at character {error.start}") from None
-        parts = _PARTS.findall(text)
-        tokens: list[int] = []
-        for first in range(0, len(parts), BATCH):
-            batch = parts[first : first + BATCH]
-            threads = -1 if sum(map(len, batch)) > THREADED else 1
-            for part, ids in zip(batch, self._pieces.encode(batch, num_threads=threads), strict=True):
-                tokens += self._literal_space if part == SPACE else ids
-        return tokens
+    def encode(self, text: str, special: bool = False) -> list[int]:
+        """The text's tokens, with no BOS. Text that spells a special token stays text, unless `special`."""
+        return self._pieces.encode(_checked(text), special)
+
+    def encode_prompt(self, text: str) -> list[int]:
+        """As the model's makers read a prompt: transformers' tokenizers find special tokens in it, and ours don't."""
+        return self.encode(text, self._pieces.prompts_name_specials)
+
+    def encode_chat(self, messages: Sequence[Mapping[str, Any]], **variables: Any) -> list[int]:
+        """The tokens that ask for the next turn. Only the template can write special tokens."""
+        if self.chat_template is None:
+            raise InputError("this model has no chat template, so it can only continue a text")
+        specials = self._pieces.specials
+        parts = chat.render(self.chat_template, messages, specials, chat.named_tokens(self.settings) | variables)
+        return [token for text, special in parts for token in self.encode(text, special)]
+
+    def spans(self, text: str) -> list[tuple[int, int, int]]:
+        """Each token of `encode_prompt(text)`, with its start and stop in the text's UTF-8 bytes."""
+        return self._pieces.spans(_checked(text))
 
     def decode(self, tokens: Iterable[int]) -> str:
         return b"".join(map(self.bytes_of, tokens)).decode(errors="replace")
 
     def bytes_of(self, token: int) -> bytes:
-        """What a token adds to the text: perhaps part of a character, and nothing if it is special."""
-        return self._bytes[token]
+        """What a token adds to the text: perhaps part of a character, and nothing if it is special or padding."""
+        return self._bytes[token] if token < len(self._bytes) else b""
 
     def label(self, token: int) -> str:
         """A token as shown to a person: its text, or a name such as <s> or <0xE2> where it has none."""
-        text = self._bytes[token].decode(errors="ignore")
-        return text or self._pieces.id_to_piece(token)
+        if piece := self.bytes_of(token):
+            return piece.decode(errors="ignore") or "".join(f"<0x{byte:02X}>" for byte in piece)
+        return (token < len(self._bytes) and self._pieces.name(token)) or f"<{token}>"
 
-    def _spell(self, token: int) -> bytes:
-        piece: str = self._pieces.id_to_piece(token)
-        if self._pieces.is_byte(token):
-            return bytes([int(piece[1:-1], 16)])
-        if self._pieces.is_control(token) or self._pieces.is_unknown(token):
-            return b""
-        return piece.replace(SPACE, " ").encode()
+
+def _checked(text: str) -> str:
+    try:
+        text.encode()
+    except UnicodeEncodeError as error:
+        raise InputError(f"the text has a lone surrogate at character {error.start}") from None
+    return text

@@ -13,6 +13,7 @@ TEXT = [
     "Snow is very cold. Who has the key? Ask the keeper of the lantern.",
     "A long road runs north from the orchard to the sea.",
 ]
+FOREIGN = {"qk_norm": False, "key_shift": False, "embedding_norm": False}  # fields that only our own models have
 
 
 @functools.cache
@@ -21,13 +22,15 @@ def tiny_tokenizer():
 
 
 def tiny_lm(*operators, seed=0, **fields):
-    """Every matrix is random, so that attention shapes the logits."""
+    """Every matrix, bias and gain by channel is random, so that each shapes the logits."""
     tokenizer = tiny_tokenizer()
     shape = {"vocab_size": len(tokenizer), "layers": 3, "width": 32, "hidden": 48, "heads": 4, "head_dim": 16}
     config = LMConfig(**shape | {"context": 64, "operators": operators or ("selective",)} | fields)
     torch.manual_seed(seed)
     model = LanguageModel(config, tokenizer)
-    for weight in model.parameters():
+    for name, weight in model.named_parameters():
         if weight.ndim == 2:
             torch.nn.init.normal_(weight, std=2 * weight.shape[1] ** -0.5)
+        elif name.endswith(("bias", "_gain")) or (config.norm == "layer" and "norm" in name):
+            weight.data += 0.3 * torch.randn_like(weight)
     return model.place(torch.device("cpu"))

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from heedful.model.errors import InputError
 from heedful.model.textfile import decode_text
-from heedful.options import Groups, add_device, load_model
+from heedful.options import Groups, add_device, add_tokenizer, load_model
 
 OPTIONS = "layers", "heads", "queries", "keys", "max_size", "view", "max_new_tokens", "target", "languages"
 
@@ -31,6 +31,7 @@ def register(groups: Groups) -> None:
     parser.add_argument("--target", help="a translation to align (default: the translator's own)")
     parser.add_argument("--languages", nargs=2, metavar=("FROM", "TO"), help="for a translator of several pairs")
     add_device(parser)
+    add_tokenizer(parser)
 
     parser = groups.add("bench map", bench, "time maps and zooms from a real server, beside the same input's prefill")
     parser.add_argument("--text", type=Path, required=True, help="a long text file, or an archive of books")

@@ -41,7 +41,7 @@ def map_of(source: Reader | Model, given: Given, options: MapOptions, store: Sto
 
 def warm_up(reader: Reader) -> Work[None]:
     """Draw each view of a tiny text, so that no request waits for a kernel to compile."""
-    ids = [reader.engine.model.tokenizer.bos] * min(4, reader.limit)
+    ids = [0] * min(4, reader.limit)
     for view in get_args(View):
         yield from map_of(reader, ids, MapOptions(view=view, max_size=2), Store(0))
 

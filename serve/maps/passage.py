@@ -81,7 +81,9 @@ class Passage(Subject):
     def _input(self, layer: int) -> Work[Tensor]:
         def make() -> Work[Tensor]:
             if layer == 0:
-                return self._model.embed(upload([self._ids], self._model.device))
+                return self._model.embed(
+                    upload([self._ids], self._model.device), self._model.new_pass(0, len(self._ids))
+                )
             return (yield from replay.run_layer(self._model, layer - 1, (yield from self._input(layer - 1))))
 
         return self._fetch("input", layer, make)

@@ -12,8 +12,9 @@ from heedful.model.paged_slots import PagedSlots
 from heedful.model.pool import Pool
 from tests.definition import defined
 from tests.kernels.harness import DEVICE, PATHS, error, on_path
-from tests.tiny import tiny_lm
+from tests.tiny import FOREIGN, tiny_lm
 
+YARN = {"kind": "yarn", "factor": 4, "original_context": 100, "gain": 1.1}
 MODELS = {
     "selective": {"operators": ("selective",), "layers": 2, "heads": 2},
     "dilution": {"operators": ("dilution",), "layers": 1, "heads": 2, "qk_norm": False},
@@ -28,6 +29,24 @@ MODELS = {
     },
     "plain softmax": {"operators": ("softmax",), "layers": 1, "heads": 2, "qk_norm": False, "key_shift": False},
 }
+ARCHITECTURES = {
+    "gpt-2": {"norm": "layer", "biases": ("norm", "qkv", "out", "mlp"), "mlp": "gelu_tanh", "positions": "learned"},
+    "llama, 9 heads on 3": {"heads": 9, "kv_heads": 3, "head_dim": 64, "positions": "rope", "width": 72},
+    "qwen2": {"biases": ("qkv", "mlp"), "tied": False, "positions": "rope", "rope_scaling": YARN},
+    "qwen3": {"channel_norm": True, "kv_heads": 1, "head_dim": 128, "positions": "rope"},
+    "published hybrid": {
+        "operators": ("selective", "dilution"),
+        "layers": 2,
+        "norm": "layer",
+        "mlp": "gelu",
+        "width": 300,
+        "hidden": 171,
+        "positions": "rope",
+        "rope_layers": (True, False),
+    },
+}
+for name, fields in ARCHITECTURES.items():
+    MODELS[name] = FOREIGN | {"operators": ("softmax",), "layers": 1, "heads": 2, "context": 400} | fields
 
 
 def scattered_pool(model, rows, length):
@@ -45,7 +64,8 @@ def prefill(model, pool, row, ids):
     for start in range(0, len(ids), 97):
         stop = min(start + 97, len(ids))
         caches = [PagedSlots(pool, layer, row, start, stop) for layer in range(model.config.layers)]
-        model.run_layers(model.embed(ids[None, start:stop]), model.new_pass(start, stop, caches=caches))
+        step = model.new_pass(start, stop, caches=caches)
+        model.run_layers(model.embed(ids[None, start:stop], step), step)
         if min(pool.bounds) < math.inf:
             pool.evict([row], [stop])
 
@@ -53,7 +73,8 @@ def prefill(model, pool, row, ids):
 @pytest.mark.parametrize("path", PATHS)
 @pytest.mark.parametrize(
     ("name", "dtype"),
-    [*((name, torch.float32) for name in MODELS), ("selective", torch.bfloat16), ("dilution", torch.float16)],
+    [*((name, torch.float32) for name in MODELS), ("selective", torch.bfloat16), ("dilution", torch.float16)]
+    + [pytest.param(name, torch.bfloat16, marks=pytest.mark.gpu) for name in ARCHITECTURES],
     ids=str,
 )
 def test_a_ragged_padded_batch_decodes_as_the_full_pass(path, name, dtype, monkeypatch):

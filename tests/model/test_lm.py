@@ -59,7 +59,7 @@ def test_eviction_drops_exactly_the_keys_past_the_bound():
     assert 0 < cache.kept < 0.5
 
 
-@pytest.mark.parametrize("fields", [{"qk_norm": False}, {"operators": ("dilution",)}])
+@pytest.mark.parametrize("fields", [{"operators": ("softmax",)}, {"operators": ("dilution",)}])
 def test_without_a_bound_every_key_is_kept(fields):
     model = tiny_lm(**fields)
     cache = model.new_cache(400)
