@@ -2,22 +2,51 @@
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad, silu
 
 HAS_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    return onednn(x, weight, bias) if suits_onednn(x, weight) else torch.nn.functional.linear(x, weight, bias)
+
+
+def gated_linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """SwiGLU, whose gate is the first half of the outputs. oneDNN applies it while each tile is still in registers."""
+    if not suits_onednn(x, weight):
+        return swiglu(torch.nn.functional.linear(x, weight, bias))
+    (gate, value), biases, rows = weight.chunk(2), (None, None) if bias is None else bias.chunk(2), _padded(x)
+    opened = torch.ops.mkldnn._linear_pointwise(rows, gate, biases[0], "swish", [], "")
+    return _unpadded(torch.ops.mkldnn._linear_pointwise.binary(rows, opened, value, biases[1], "mul"), x)
+
+
+def swiglu(x: Tensor) -> Tensor:
+    gate, value = x.chunk(2, -1)
+    return silu(gate) * value
+
+
+def suits_onednn(*operands: Tensor) -> bool:
     """For float32 inference on x86, PyTorch calls MKL, which takes twice as long as oneDNN on AMD's processors."""
-    trains = torch.is_grad_enabled() and (x.requires_grad or weight.requires_grad)
-    if (
-        trains
-        or torch.compiler.is_compiling()
-        or not (HAS_ONEDNN and x.is_cpu and x.dtype == weight.dtype == torch.float32 and x.numel())
-    ):
-        return torch.nn.functional.linear(x, weight, bias)
-    # oneDNN compiles and keeps a kernel for each shape, so the rows are padded to one of four counts an octave.
+    if torch.compiler.is_compiling() or (torch.is_grad_enabled() and any(x.requires_grad for x in operands)):
+        return False
+    return HAS_ONEDNN and all(x.is_cpu and x.dtype == torch.float32 and x.numel() for x in operands)
+
+
+def onednn(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    return _unpadded(torch.ops.mkldnn._linear_pointwise(_padded(x), weight, bias, "none", [], ""), x)
+
+
+def coarse(size: int) -> int:
+    """`size` rounded up to one of four numbers an octave, since oneDNN compiles and keeps a kernel for each shape."""
+    return size + -size % (1 << max(size.bit_length() - 3, 0))
+
+
+def _padded(x: Tensor) -> Tensor:
     rows = x.numel() // x.shape[-1]
-    extra = -rows % (1 << max(rows.bit_length() - 3, 0))
-    padded = torch.nn.functional.pad(x.flatten(0, -2), (0, 0, 0, extra)) if extra else x
-    out: Tensor = torch.ops.mkldnn._linear_pointwise(padded, weight, bias, "none", [], "")
-    return out[:rows].view(*x.shape[:-1], -1) if extra else out
+    return pad(x.flatten(0, -2), (0, 0, 0, extra)) if (extra := coarse(rows) - rows) else x
+
+
+def _unpadded(out: Tensor, x: Tensor) -> Tensor:
+    if out.shape[:-1] == x.shape[:-1]:
+        return out
+    return out[: x.numel() // x.shape[-1]].view(*x.shape[:-1], -1)

@@ -2,7 +2,12 @@
 
 import torch
 from torch import Tensor
-from torch.nn.functional import scaled_dot_product_attention
+from torch.nn.functional import pad, scaled_dot_product_attention
+
+from heedful.kernels.linear import coarse, onednn, suits_onednn
+
+BLOCK = 192  # rows of logits at a time in `_by_blocks`: queries × the heads of a group
+SMALLEST = 2**21  # multiplications for a block's logits, below which the calls cost more than oneDNN saves
 
 
 def causal_logits(q: Tensor, k: Tensor, scale: float) -> Tensor:
@@ -31,8 +36,29 @@ def mix_values(weights: Tensor, v: Tensor) -> Tensor:
 def softmax_attention(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
     """PyTorch's fused attention, with the last query lined up with the last key."""
     queries, keys, grouped = q.shape[2], k.shape[2], q.shape[1] != k.shape[1]
+    rows = min(queries * q.shape[1] // k.shape[1], BLOCK)
+    if suits_onednn(q, k, v) and queries > 16 and q.shape[3] >= 64 and rows * keys * q.shape[3] >= SMALLEST:
+        return _by_blocks(q, k, v)
     if queries in (1, keys):
         return scaled_dot_product_attention(q, k, v, is_causal=queries > 1, enable_gqa=grouped)
     from torch.nn.attention.bias import causal_lower_right  # slow to import
 
     return scaled_dot_product_attention(q, k, v, causal_lower_right(queries, keys), enable_gqa=grouped)
+
+
+def _by_blocks(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+    """The same on oneDNN's products, for a block of one key head's queries at a time."""
+    (batch, heads, queries, head_dim), (_, kv_heads, keys, _) = q.shape, k.shape
+    group, size = heads // kv_heads, max(BLOCK * kv_heads // heads, 32)
+    rows = (q * head_dim**-0.5).unflatten(1, (kv_heads, group)).transpose(2, 3).flatten(0, 1).contiguous()
+    k, v = (pad(part, (0, 0, 0, coarse(keys) - keys)).flatten(0, 1).contiguous() for part in (k, v))
+    out = torch.empty_like(rows)  # [batch × kv_heads, queries, group, head_dim]
+    for first in range(0, queries, size):
+        last, past = min(first + size, queries), keys - queries + first
+        seen = coarse(past + last - first)
+        future = torch.ones(last - first, seen - past, dtype=torch.bool).triu_(1)[:, None]
+        for head in range(len(rows)):
+            logits = onednn(rows[head, first:last], k[head, :seen])
+            logits[..., past:].masked_fill_(future, -torch.inf)
+            out[head, first:last] = onednn(torch.softmax(logits, -1, out=logits), v[head, :seen].T)
+    return out.unflatten(0, (batch, kv_heads)).transpose(1, 2).flatten(2, 3).transpose(1, 2)

@@ -34,17 +34,25 @@ class Attention(nn.Module):
 
         A last key [batch, 1, kv_heads, head_dim] is what key shift carries from one call to the next.
         """
-        size, eps = [self.config.head_dim], self.config.norm_eps
-        q, k, v = qkv.unflatten(-1, (-1, *size)).split(self.split, 2)
+        q, k, v = qkv.view(*qkv.shape[:2], -1, self.config.head_dim).split_with_sizes(self.split, 2)
         before, last_key = last_key, k[:, -1:]
-        with torch.autocast(qkv.device.type, enabled=False):  # or the norms would widen q and k to float32
-            if self.shift is not None:
-                before = torch.zeros_like(last_key) if before is None else before
-                k = torch.lerp(k, torch.cat([before, k[:, :-1]], 1), self.shift.to(k.dtype)[:, None])
-            if self.gain is not None:
-                q, k = rms_norm(q, size, eps=eps) * self.gain.to(q.dtype)[:, None], rms_norm(k, size, eps=eps)
-            if self.q_gain is not None and self.k_gain is not None:
-                q, k = rms_norm(q, size, self.q_gain.to(q.dtype), eps), rms_norm(k, size, self.k_gain.to(k.dtype), eps)
-            if turn and self.rotates:
-                q, k = rotate(q, turn), rotate(k, turn)
+        if self.config.key_shift or self.config.qk_norm or self.config.channel_norm:
+            with torch.autocast(qkv.device.type, enabled=False):  # or the norms would widen q and k to float32
+                q, k = self._normed(q, self._shifted(k, before))
+        if turn and self.rotates:
+            q, k = rotate(q, turn), rotate(k, turn)
         return q, k, v, last_key
+
+    def _shifted(self, k: Tensor, before: Tensor | None) -> Tensor:
+        if self.shift is None:
+            return k
+        before = torch.zeros_like(k[:, :1]) if before is None else before
+        return torch.lerp(k, torch.cat([before, k[:, :-1]], 1), self.shift.to(k.dtype)[:, None])
+
+    def _normed(self, q: Tensor, k: Tensor) -> tuple[Tensor, Tensor]:
+        size, eps = [self.config.head_dim], self.config.norm_eps
+        if self.gain is not None:
+            return rms_norm(q, size, eps=eps) * self.gain.to(q.dtype)[:, None], rms_norm(k, size, eps=eps)
+        if self.q_gain is not None and self.k_gain is not None:
+            return rms_norm(q, size, self.q_gain.to(q.dtype), eps), rms_norm(k, size, self.k_gain.to(k.dtype), eps)
+        return q, k

@@ -1,17 +1,24 @@
 """One decode step for a batch of the pool's rows."""
 
-import numpy as np
-import torch
-from torch import Tensor
+from weakref import WeakKeyDictionary
+
+import psutil
+from torch import Tensor, nn
 
 from heedful.kernels import inputs
-from heedful.kernels.decode import plain
+from heedful.kernels.decode.plain import PlainAttention
+from heedful.kernels.decode.slabs import plan
 from heedful.kernels.decode.storage import PAGE
+from heedful.kernels.packed import Map, pack
 from heedful.model.attention import Attention
 from heedful.model.lm import LanguageModel
 from heedful.model.pool import Pool
 from heedful.model.rope import rotation
 from heedful.model.steps import Step
+
+MOST_PACKED = 2**33  # bytes of weights
+
+_packed: WeakKeyDictionary[Pool, dict[int, Map]] = WeakKeyDictionary()  # they last as long as the engine that asked
 
 
 def decode(model: LanguageModel, pool: Pool, ids: Tensor, rows: Tensor, positions: Tensor, watched: Tensor) -> Tensor:
@@ -24,27 +31,40 @@ def decode(model: LanguageModel, pool: Pool, ids: Tensor, rows: Tensor, position
 
         fused = FusedDecode(pool, rows, positions, watched)
         return fused.logits(model, model.run_layers(model.embed(ids, fused), fused))
-    step = PlainDecode(pool, rows, positions)
-    return model.logits(model.run_layers(model.embed(ids, step), step)).float()
+    step = PlainDecode(pool, rows, positions, watched, packed_maps(model, pool))
+    return step.project(model.run_layers(model.embed(ids, step), step), model.head, norm=model.final_norm).float()
 
 
 class PlainDecode(Step):
-    def __init__(self, pool: Pool, rows: Tensor, positions: Tensor) -> None:
-        self._pool, self._rows, self.positions = pool, rows, positions
-        self._on_host = np.asarray(rows.cpu()), np.asarray(positions.cpu()) + 1
+    def __init__(self, pool: Pool, rows: Tensor, positions: Tensor, watched: Tensor, maps: dict[int, Map]) -> None:
+        self._pool, self._rows, self.positions, self.maps = pool, rows, positions, maps
         self._rotation = rotation(positions[:, None], pool.config)
         last = positions - pool.evicted[:, rows]  # [layers, batch]: each new token's slot
-        self._page = pool.table[torch.arange(len(last), device=pool.device)[:, None], rows, last // PAGE].long()
-        self._slot = last % PAGE
-        pool.storage.history[self._page, :, self._slot] = 0
-        pool.storage.positions[self._page, self._slot] = positions.int()
+        table = pool.table[:, rows, : int(last.max()) // PAGE + 1].long()
+        page, slot = table.gather(2, last[..., None] // PAGE), last[..., None] % PAGE  # [layers, batch, 1]
+        pool.storage.history[page, :, slot] = 0
+        pool.storage.positions[page, slot] = positions[:, None].int()
+        self._places = list(zip(page, slot, strict=True))
+        self._slabs = plan(table.cpu().numpy(), last.cpu().numpy() + 1, pool.storage)
+        self._attention = PlainAttention(pool.storage, positions, keep=bool(watched.any()))
 
     def attend(self, layer: Attention, qkv: Tensor) -> Tensor:
-        pool, number = self._pool, layer.layer
-        q, k, v, last_key = layer.heads(qkv[:, None], pool.last_keys[number, self._rows, None], self._rotation)
-        page, slot = self._page[number], self._slot[number]
-        pool.storage.keys[page, :, :, slot], pool.storage.values[page, :, slot] = k[:, 0], v[:, 0]
-        pool.last_keys[number, self._rows] = last_key[:, 0]
-        listing = pool.listing(number, *self._on_host)
-        out = plain.attend(layer.operator, q[:, 0], pool.storage, listing, self.positions, pool.bounds[number])
-        return out.flatten(1)
+        pool, number, shifts = self._pool, layer.layer, self._pool.config.key_shift
+        before = pool.last_keys[number, self._rows, None] if shifts else None
+        q, k, v, last_key = layer.heads(qkv.unsqueeze(1), before, self._rotation)
+        page, slot = self._places[number]
+        pool.storage.keys[page, :, :, slot], pool.storage.values[page, :, slot] = k, v
+        if shifts:
+            pool.last_keys[number, self._rows] = last_key[:, 0]
+        return self._attention.attend(layer.operator, q[:, 0], self._slabs[number], pool.bounds[number]).flatten(1)
+
+
+def packed_maps(model: LanguageModel, pool: Pool) -> dict[int, Map]:
+    """Quicker linear maps for a CPU, as a step's `maps`. They copy the weights, so only if memory is plentiful."""
+    if pool not in _packed:
+        matrices = [(layer.weight, layer.bias) for layer in model.blocks.modules() if isinstance(layer, nn.Linear)]
+        matrices.append((model.head, None))
+        size = sum(weight.nbytes for weight, _ in matrices)
+        wanted = model.head.is_cpu and size < min(MOST_PACKED, psutil.virtual_memory().available / 4)
+        _packed[pool] = {id(weight): pack(weight, bias) for weight, bias in matrices if wanted}
+    return _packed[pool]

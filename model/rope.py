@@ -7,14 +7,14 @@ from torch import Tensor
 
 from heedful.model.lm_config import LMConfig
 
-Rotation = tuple[Tensor, Tensor]  # cosines and signed sines, each [*positions' shape, head_dim]
+Rotation = tuple[Tensor, Tensor]  # cosines and signed sines, each [*positions' shape, 1, head_dim]
 
 
 def rotation(positions: Tensor, config: LMConfig) -> Rotation | None:
     """None for a model without RoPE."""
     if config.positions != "rope":
         return None
-    angles = positions[..., None] * _frequencies(config, positions.device)
+    angles = positions[..., None, None] * _frequencies(config, positions.device)
     cos, sin = angles.cos(), angles.sin()
     if config.rope_scaling and (gain := config.rope_scaling.gain) != 1:
         cos, sin = cos * gain, sin * gain
@@ -23,8 +23,8 @@ def rotation(positions: Tensor, config: LMConfig) -> Rotation | None:
 
 def rotate(x: Tensor, turn: Rotation) -> Tensor:
     """x: [*positions' shape, heads, head_dim]."""
-    cos, sin = (part.to(x.dtype).unsqueeze(-2) for part in turn)
-    return x * cos + x.roll(x.shape[-1] // 2, -1) * sin
+    cos, sin = turn if turn[0].dtype == x.dtype else (part.to(x.dtype) for part in turn)
+    return torch.addcmul(x * cos, x.roll(x.shape[-1] // 2, -1), sin)
 
 
 def _frequencies(config: LMConfig, device: torch.device) -> Tensor:

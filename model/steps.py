@@ -1,15 +1,16 @@
 """How one call of a language model is computed. The model says what each block does, and a step says how."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
 from torch import Tensor
-from torch.nn.functional import gelu, silu
+from torch.nn.functional import gelu
 
 from heedful.kernels.dilution.op import dilution_attention
-from heedful.kernels.linear import linear
+from heedful.kernels.linear import gated_linear, linear, swiglu
+from heedful.kernels.packed import MOST_ROWS, Map
 from heedful.kernels.selective.op import selective
 from heedful.kernels.softmax import softmax_attention
 from heedful.model.attention import Attention, Norm
@@ -20,6 +21,7 @@ from heedful.model.sight import Sight
 
 class Step(ABC):
     positions: Tensor  # of the tokens
+    maps: Mapping[int, Map] | None = None  # by the id of each matrix, a packed copy to use in its place
 
     def project(
         self,
@@ -32,11 +34,12 @@ class Step(ABC):
         residual: Tensor | None = None,
     ) -> Tensor:
         """A linear map with the small operations around it, in one call so that a step can fuse them."""
-        x = linear(x if norm is None else norm(x), weight, bias)
-        if activation == "swiglu":
-            gate, value = x.chunk(2, -1)
-            x = silu(gate) * value
-        elif activation:
+        x, gated = x if norm is None else norm(x), activation == "swiglu"
+        if self.maps and x.numel() <= MOST_ROWS * x.shape[-1]:
+            x = swiglu(self.maps[id(weight)](x)) if gated else self.maps[id(weight)](x)
+        else:
+            x = (gated_linear if gated else linear)(x, weight, bias)
+        if activation and not gated:
             x = gelu(x, approximate="tanh" if activation == "gelu_tanh" else "none")
         return x if residual is None else residual + x
 
@@ -65,6 +68,7 @@ class Pass(Step):
     observer: Callable[[Sight], None] | None = None
     memory: list[Tensor] | None = None  # gains each selective layer's memory loss
     skip: bool = True
+    maps: Mapping[int, Map] | None = None
 
     def attend(self, layer: Attention, qkv: Tensor) -> Tensor:
         cache = self.caches[layer.layer] if self.caches else None

@@ -2,10 +2,67 @@
 
 import torch
 from torch import Tensor
-from torch.nn.functional import embedding_bag
 
+from heedful.kernels.decode.slabs import Slab
 from heedful.kernels.decode.storage import PAGE, Listing, Storage
 from heedful.kernels.dilution.reference import EPS
+
+
+class PlainAttention:
+    """For each layer of one step. positions: [batch]. With `keep`, the logits stay in the storage."""
+
+    def __init__(self, storage: Storage, positions: Tensor, *, keep: bool) -> None:
+        (_, kv_heads, head_dim, _), heads = storage.keys.shape, storage.logits.shape[1]
+        self._storage, self._positions, self._keep = storage, positions, keep
+        self._keys, self._values = storage.keys.flatten(0, 2), storage.values.flatten(0, 2)
+        self._channels = torch.arange(head_dim, device=positions.device)
+        self._head_rows = torch.arange(heads, device=positions.device)[:, None] // (heads // kv_heads) * PAGE
+
+    def attend(self, operator: str, q: Tensor, slabs: list[Slab], bound: float) -> Tensor:
+        """The output for q [batch, heads, head_dim], whose own keys are stored already. It updates the history."""
+        if len(slabs) == 1:
+            return self._attend(operator, q, slabs[0], bound)
+        out = torch.empty_like(q)
+        for slab in slabs:
+            out[slab.members] = self._attend(operator, q[slab.members], slab, bound)
+        return out
+
+    def _attend(self, operator: str, q: Tensor, slab: Slab, bound: float) -> Tensor:
+        (batch, heads, head_dim), history = q.shape, self._storage.history
+        rows = slab.key_rows + self._channels
+        logits = _weighted_rows(self._keys, rows, q.unsqueeze(2).expand_as(rows)).view(batch, heads, -1).float()
+        logits.mul_(head_dim**-0.5).masked_fill_(slab.unused, -torch.inf)
+        if self._keep:
+            self._storage.logits[slab.pages] = _by_page(logits)
+
+        if operator == "selective":
+            channel = (self._positions if slab.members is None else self._positions[slab.members])[:, None] % 2
+            f = history[slab.pages, channel].flatten(1)
+            votes = logits[:, 0].relu().scatter_(1, slab.newest, 0)
+            votes[:, 0] = 0
+            history[slab.pages, 1 - channel] = (f + votes).view(batch, -1, PAGE)
+            f = f.unsqueeze(1)
+            weights = (logits - f).masked_fill_(slab.unused | (f > bound), -torch.inf).softmax(2)
+        elif operator == "dilution":
+            p = logits.softmax(2)
+            demand = history[slab.pages, :heads].transpose(1, 2).flatten(2) + p
+            history[slab.pages, :heads] = _by_page(demand)
+            share = (p / (demand + EPS)).masked_fill_(slab.unused, 0)
+            weights = share / (share.sum(2, keepdim=True) + EPS)
+        else:
+            weights = logits.softmax(2)
+        return _weighted_rows(self._values, slab.value_rows + self._head_rows, weights.to(q.dtype)).view_as(q)
+
+
+def _by_page(scores: Tensor) -> Tensor:
+    """[batch, heads, slots] as [batch, pages, heads, PAGE]."""
+    return scores.unflatten(2, (-1, PAGE)).transpose(1, 2)
+
+
+def _weighted_rows(table: Tensor, rows: Tensor, weights: Tensor) -> Tensor:
+    """For rows and weights [..., count], the weighted sums of those rows of the table: [all of ..., width]."""
+    starts = torch.arange(0, rows.numel(), rows.shape[-1], device=rows.device)
+    return torch.embedding_bag(table, rows.view(-1), starts, per_sample_weights=weights.reshape(-1))[0]
 
 
 def softmax(scores: Tensor, listing: Listing) -> Tensor:
@@ -15,42 +72,5 @@ def softmax(scores: Tensor, listing: Listing) -> Tensor:
     top = peaks.new_full((listing.groups, peaks.shape[1]), -torch.inf)
     top.scatter_reduce_(0, listing.group[:, None].expand_as(peaks), peaks, "amax")
     weights = (scores - top[listing.group, :, None]).exp_()
-    return weights.div_(_totals(weights, listing))
-
-
-def attend(operator: str, q: Tensor, storage: Storage, listing: Listing, positions: Tensor, bound: float) -> Tensor:
-    """The output for q [batch, heads, head_dim], whose own keys are stored already. It updates the history."""
-    (_, heads, head_dim), kv_heads, pages = q.shape, storage.keys.shape[1], listing.pages
-    blocks = (pages[:, None] * kv_heads + torch.arange(heads, device=q.device) // (heads // kv_heads))[..., None]
-    channels = blocks * head_dim + torch.arange(head_dim, device=q.device)
-    logits = _weighted_rows(storage.keys, channels, q[listing.group]).float() * head_dim**-0.5
-    storage.logits[pages] = logits
-
-    if operator == "selective":
-        position = positions[listing.group]
-        f = storage.history[pages, position % 2]
-        weights = softmax(logits - f.masked_fill(f > bound, torch.inf)[:, None], listing)
-        exempt = (listing.slots == 0) | (storage.positions[pages] == position[:, None])
-        storage.history[pages, 1 - position % 2] = f + logits[:, 0].relu().masked_fill_(exempt, 0)
-    elif operator == "dilution":
-        p = softmax(logits, listing)
-        storage.history[pages, :heads] = demand = storage.history[pages, :heads] + p
-        share = torch.where(listing.used[:, None], p / (demand + EPS), 0)
-        weights = share / (_totals(share, listing) + EPS)
-    else:
-        weights = softmax(logits, listing)
-
-    slots = blocks * PAGE + (listing.slots % PAGE * listing.used)[:, None]  # an unused slot may hold NaN
-    parts = _weighted_rows(storage.values, slots, weights.to(q.dtype)).float()
-    return parts.new_zeros(q.shape).index_add_(0, listing.group, parts).to(q.dtype)
-
-
-def _weighted_rows(table: Tensor, rows: Tensor, weights: Tensor) -> Tensor:
-    """For rows and weights [n, heads, count], the weighted sums of those rows of the table: [n, heads, width]."""
-    rows, shape = rows.flatten(0, 1), (*rows.shape[:2], -1)
-    return embedding_bag(rows, table.flatten(0, 2), mode="sum", per_sample_weights=weights.view_as(rows)).view(shape)
-
-
-def _totals(weights: Tensor, listing: Listing) -> Tensor:
-    sums = weights.sum(2, keepdim=True)
-    return sums.new_zeros(listing.groups, *sums.shape[1:]).index_add_(0, listing.group, sums)[listing.group]
+    totals = torch.zeros_like(top).index_add_(0, listing.group, weights.sum(2))
+    return weights.div_(totals[listing.group, :, None])

@@ -78,6 +78,7 @@ def prefill(model, pool, row, ids):
     ids=str,
 )
 def test_a_ragged_padded_batch_decodes_as_the_full_pass(path, name, dtype, monkeypatch):
+    monkeypatch.setattr("heedful.kernels.decode.slabs.SLACK", 4)  # the short rows share a slab, and the long one not
     if path == "triton":
         monkeypatch.setattr("heedful.kernels.decode.attention.MIN_SPLITS", 2)
         monkeypatch.setattr("heedful.kernels.decode.attention.PROGRAMS", 1)

@@ -1,8 +1,11 @@
+import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from heedful.kernels.linear import linear
+from heedful.kernels.linear import gated_linear, linear
+from heedful.kernels.packed import fits_half, pack
+from heedful.kernels.softmax import causal_logits, mix_values, softmax_attention
 
 
 @given(st.lists(st.integers(0, 37), max_size=2), st.booleans())
@@ -12,3 +15,41 @@ def test_it_equals_pytorchs_for_any_leading_shape(leading, trains):
     out = linear(x, weight.requires_grad_(trains))
     torch.testing.assert_close(out, x @ weight.T)
     assert (out.grad_fn is not None) == trains
+
+
+@given(st.lists(st.integers(1, 37), min_size=1, max_size=2), st.booleans())
+def test_the_fused_gate_is_swiglu(leading, biased):
+    torch.manual_seed(0)
+    x, weight, bias = torch.randn(*leading, 24), torch.randn(14, 24) / 4, torch.randn(14) if biased else None
+    gate, value = torch.nn.functional.linear(x, weight, bias).chunk(2, -1)
+    torch.testing.assert_close(gated_linear(x, weight, bias), gate * gate.sigmoid() * value)
+
+
+@pytest.mark.parametrize(
+    ("stored", "scale", "halved"),
+    [
+        (torch.bfloat16, 0.1, True),
+        (torch.float32, 0.1, False),
+        (torch.bfloat16, 1e-6, False),
+        (torch.bfloat16, 1e5, False),
+    ],
+)
+def test_packing_keeps_float32s_accuracy(stored, scale, halved):
+    torch.manual_seed(0)
+    weight, bias = (torch.randn(171, 300) * scale).to(stored).float(), torch.randn(171) * scale
+    assert fits_half(weight) == halved
+    for x in torch.randn(1, 300), torch.randn(1, 19, 300):
+        wanted = x.double() @ weight.double().T + bias
+        assert (pack(weight, bias)(x) - wanted).norm() < 1e-6 * wanted.norm()
+
+
+@pytest.mark.parametrize(
+    ("heads", "kv_heads", "queries", "keys"), [(9, 3, 201, 201), (2, 2, 230, 301), (4, 1, 17, 999)]
+)
+def test_softmax_attention_by_blocks_equals_its_definition(heads, kv_heads, queries, keys):
+    torch.manual_seed(0)
+    q, (k, v) = (
+        torch.randn(2, queries, heads, 64).transpose(1, 2),
+        torch.randn(2, 2, keys, kv_heads, 64).transpose(2, 3),
+    )
+    torch.testing.assert_close(softmax_attention(q, k, v), mix_values(causal_logits(q, k, 1 / 8).softmax(-1), v))

@@ -1,10 +1,12 @@
 import json
 import os
+import shutil
 
 import pytest
 import torch
 
 import heedful
+from heedful.loading import WEIGHTS
 from heedful.model import checkpoint
 from tests.tiny import tiny_lm
 
@@ -88,3 +90,12 @@ def test_a_first_write_that_was_killed_can_be_done_again(tmp_path):
     (tmp_path / ".draft-0/model.safetensors").rename(tmp_path / "model.safetensors")
     tiny_lm(seed=2).save(tmp_path)
     assert torch.equal(heedful.load(tmp_path)(IDS), tiny_lm(seed=2)(IDS))
+
+
+def test_a_checkpoint_of_version_0_1_0_gives_that_versions_logits_and_can_be_saved_over(tmp_path):
+    folder = shutil.copytree(WEIGHTS / "selective", tmp_path / "old")
+    heedful.load(folder).save(folder)
+    model = heedful.load(folder)
+    best = model(torch.tensor([model.encode("It was a dark <s> night, and the")]))[0, -1].topk(3)
+    assert best.indices.tolist() == [881, 1254, 990]
+    assert best.values.tolist() == pytest.approx([5.9464, 5.8262, 5.6748], abs=2e-4)

@@ -91,3 +91,21 @@ def test_a_bad_config_names_its_field(change, named):
     config = LMConfig(vocab_size=300, layers=2, width=8, hidden=8, heads=4, context=8)
     with pytest.raises(heedful.InputError, match=named):
         config.override([change])
+
+
+def test_branches_go_on_from_one_place_in_turn():
+    model = tiny_lm("selective", "dilution", "softmax")
+    ids, cache = random_ids(model, 330), model.new_cache(400)
+    model(ids[:, :300], cache)
+    for tail in ids[:, 300:], ids[:, 300:].flip(1):
+        wanted = model(torch.cat([ids[:, :300], tail], 1))[:, 300:]
+        torch.testing.assert_close(model(tail, cache.branch()), wanted, atol=1e-4, rtol=0)
+    assert cache.alive()[1:].tolist() == [[300, 300]] * 2
+    assert 0 < cache.alive()[0].max() < 300
+
+
+def test_a_training_step_is_one_graph():
+    model = tiny_lm("softmax", positions="rope", norm="layer", biases=("qkv",)).requires_grad_()
+    ids = random_ids(model, 20)
+    compiled = torch.compile(lambda ids: model.logits(model.features(ids, skip=False)), fullgraph=True, backend="eager")
+    torch.testing.assert_close(compiled(ids), model(ids))

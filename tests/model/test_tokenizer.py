@@ -4,6 +4,7 @@ from hypothesis import strategies as st
 
 from heedful.model.errors import InputError
 from heedful.model.tokenizer import Tokenizer
+from tests.foreign import tokenizer_json
 from tests.tiny import TEXT, tiny_tokenizer
 
 
@@ -39,3 +40,27 @@ def test_tokens_without_text_have_names():
 def test_a_lone_surrogate_is_refused():
     with pytest.raises(InputError, match="surrogate at character 2"):
         tiny_tokenizer().encode("ab\ud800")
+
+
+@given(st.text().filter(lambda text: "▁" not in text))
+def test_a_tokenizer_json_spells_any_text_and_spans_it(text):
+    for kind, lead in ("byte level", ""), ("metaspace", " " * bool(text)):
+        tokenizer = Tokenizer(tokenizer_json(kind))
+        assert tokenizer.decode(tokenizer.encode(text)) == lead + text
+    for tokenizer in Tokenizer(tokenizer_json()), tiny_tokenizer():
+        spans = tokenizer.spans(text)
+        assert [token for token, _, _ in spans] == tokenizer.encode_prompt(text)
+        assert all(tokenizer.bytes_of(token) in text.encode()[start:stop] for token, start, stop in spans)
+
+
+def test_special_tokens_are_read_only_when_asked_for():
+    for tokenizer in Tokenizer(tokenizer_json()), tiny_tokenizer():
+        assert tokenizer.decode(tokenizer.encode("a<s>")) == "a<s>"
+        assert tokenizer.encode("a<s>", special=True) == [*tokenizer.encode("a"), tokenizer.bos]
+        assert tokenizer.bos not in tokenizer.ordinary
+        assert (tokenizer.bytes_of(9999), tokenizer.label(9999)) == (b"", "<9999>")
+
+
+def test_a_damaged_tokenizer_json_is_named():
+    with pytest.raises(InputError, match=r"tokenizer\.json is truncated"):
+        Tokenizer(tokenizer_json()[:500])
