@@ -53,7 +53,7 @@ def load(
     header = checkpoint.read_json(folder / checkpoint.CONFIG)
     try:
         if family := families.family_of(header):
-            return assemble(family, folder, device, dtype, tokenizer, bos)
+            return assemble(family, folder, device, dtype, _or_shipped(tokenizer) if tokenizer else tokenizer, bos)
         if tokenizer is not None or bos is not None:
             raise InputError("only a language model takes --tokenizer or --bos")
         if architecture := _architecture(header):
@@ -66,8 +66,12 @@ def load(
     return pkgutil.resolve_name(KINDS[saved.kind]).restore(saved).place(device, dtype)
 
 
+def _or_shipped(source: str | os.PathLike[str]) -> str | os.PathLike[str]:
+    return WEIGHTS / source if source in shipped() else source
+
+
 def _locate(source: str | os.PathLike[str]) -> Path:
-    folder = WEIGHTS / source if source in shipped() else Path(source).expanduser()
+    folder = Path(_or_shipped(source)).expanduser()
     if folder.is_dir():
         return folder
     if not isinstance(source, str) or not is_hub_id(source):

@@ -32,19 +32,21 @@ def named_tokens(settings: Mapping[str, Any]) -> dict[str, str]:
 
 
 def render(
-    template: str, messages: Sequence[Mapping[str, Any]], specials: Collection[str], variables: Mapping[str, Any]
+    template: str, given: Mapping[str, Any], named: Mapping[str, str], specials: Collection[str]
 ) -> list[tuple[str, bool]]:
     """The prompt in parts, each with whether to read special tokens in it. Usually it is one part.
 
+    `given` holds the messages and the caller's other variables, and `named` the tokenizer's `named_tokens`.
     A message that spells a special token must not end its own turn. So such spellings pass through the template
     as marks, and the stretch of text around each, up to the template's own special tokens, is read as plain text.
     """
     names, mark = sorted(specials, key=len, reverse=True), uuid.uuid4().hex
     special = re.compile(f"({'|'.join(map(re.escape, names)) or '(?!)'})")
-    marked = _map_strings(messages, lambda text: special.sub(lambda found: f"{mark}{names.index(found[0])};", text))
-    given = {"add_generation_prompt": True, "tools": None, "documents": None, **variables, "messages": marked}
+    marked = _map_strings(given, lambda text: special.sub(lambda found: f"{mark}{names.index(found[0])};", text))
     try:
-        prompt = _compile(template).render(given)
+        prompt = _compile(template).render(
+            {"add_generation_prompt": True, "tools": None, "documents": None, **named, **marked}
+        )
     except Exception as error:  # a template is a program, and can fail in any way
         raise InputError(f"the model's chat template refused these messages: {error}") from None
     if mark not in prompt:

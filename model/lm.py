@@ -85,7 +85,7 @@ class LanguageModel(Model):
         ids = self.tokenizer.encode_prompt(text)
         return ids if self.bos is None or ids[:1] == [self.bos] else [self.bos, *ids]
 
-    def encode_chat(self, messages: Sequence[Mapping[str, Any]], **variables: Any) -> list[int]:
+    def encode_chat(self, messages: Sequence[Mapping[str, Any]], /, **variables: Any) -> list[int]:
         """The prompt for the next turn after messages of a "role" and a "content". The template writes any BOS."""
         return self.tokenizer.encode_chat(messages, **variables)
 

@@ -87,12 +87,12 @@ class Tokenizer:
         """As the model's makers read a prompt: transformers' tokenizers find special tokens in it, and ours don't."""
         return self.encode(text, self._pieces.prompts_name_specials)
 
-    def encode_chat(self, messages: Sequence[Mapping[str, Any]], **variables: Any) -> list[int]:
+    def encode_chat(self, messages: Sequence[Mapping[str, Any]], /, **variables: Any) -> list[int]:
         """The tokens that ask for the next turn. Only the template can write special tokens."""
         if self.chat_template is None:
             raise InputError("this model has no chat template, so it can only continue a text")
-        specials = self._pieces.specials
-        parts = chat.render(self.chat_template, messages, specials, chat.named_tokens(self.settings) | variables)
+        given, named = variables | {"messages": messages}, chat.named_tokens(self.settings)
+        parts = chat.render(self.chat_template, given, named, self._pieces.specials)
         return [token for text, special in parts for token in self.encode(text, special)]
 
     def spans(self, text: str) -> list[tuple[int, int, int]]:

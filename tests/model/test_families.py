@@ -204,7 +204,7 @@ def test_without_a_tokenizer_it_works_on_ids_and_can_be_given_one(llama, tmp_pat
     main(["map", "Snow", "--model", str(llama), "--tokenizer", str(file), "--bos", "1", "--device", "cpu"])
     assert '"key_tokens":["<|end|>",' in capsys.readouterr().out
     with pytest.raises(InputError, match="8192 tokens, but vocab_size is 400"):
-        heedful.load(llama, tokenizer=heedful.loading.WEIGHTS / "selective")
+        heedful.load(llama, tokenizer="selective")
 
 
 def test_a_vocabulary_and_merges_serve_as_a_tokenizer(tmp_path):
