@@ -24,7 +24,8 @@ def pack(weight: Tensor, bias: Tensor | None) -> Map:
     traffic, while the inputs, the products and the sums all stay float32.
     """
     if HAS_FBGEMM and weight.dtype == torch.float32 and fits_half(weight):
-        packed, apply = torch.ops.quantized.linear_prepack_fp16(weight, bias), torch.ops.quantized.linear_dynamic_fp16
+        packed = torch.ops.quantized.linear_prepack_fp16(weight, bias)
+        apply = torch.ops.quantized.linear_dynamic_fp16.op  # without a wrapper that takes as long as a small product
         return lambda x: apply(x, packed)
     has_kernel = weight.dtype == torch.float32 or (weight.dtype == torch.bfloat16 and _has_bfloat16())
     if HAS_ONEDNN and has_kernel:

@@ -6,8 +6,8 @@ from torch.nn.functional import pad, scaled_dot_product_attention
 
 from heedful.kernels.linear import coarse, onednn, suits_onednn
 
-BLOCK = 192  # rows of logits at a time in `_by_blocks`: queries × the heads of a group
-SMALLEST = 2**21  # multiplications for a block's logits, below which the calls cost more than oneDNN saves
+BLOCK = 384  # the most rows of logits at a time in `_by_blocks`: queries × the heads of a group
+SMALLEST = 2**22  # multiplications for a block's logits, below which the calls cost more than oneDNN saves
 
 
 def causal_logits(q: Tensor, k: Tensor, scale: float) -> Tensor:
@@ -49,7 +49,7 @@ def softmax_attention(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
 def _by_blocks(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
     """The same on oneDNN's products, for a block of one key head's queries at a time."""
     (batch, heads, queries, head_dim), (_, kv_heads, keys, _) = q.shape, k.shape
-    group, size = heads // kv_heads, max(BLOCK * kv_heads // heads, 32)
+    group, size = heads // kv_heads, max(BLOCK // max(heads // kv_heads, 2), 32)
     rows = (q * head_dim**-0.5).unflatten(1, (kv_heads, group)).transpose(2, 3).flatten(0, 1).contiguous()
     k, v = (pad(part, (0, 0, 0, coarse(keys) - keys)).flatten(0, 1).contiguous() for part in (k, v))
     out = torch.empty_like(rows)  # [batch × kv_heads, queries, group, head_dim]
@@ -61,4 +61,4 @@ def _by_blocks(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
             logits = onednn(rows[head, first:last], k[head, :seen])
             logits[..., past:].masked_fill_(future, -torch.inf)
             out[head, first:last] = onednn(torch.softmax(logits, -1, out=logits), v[head, :seen].T)
-    return out.unflatten(0, (batch, kv_heads)).transpose(1, 2).flatten(2, 3).transpose(1, 2)
+    return out.view(batch, kv_heads, queries, group, head_dim).transpose(1, 2).flatten(2, 3).transpose(1, 2)

@@ -34,13 +34,16 @@ class Attention(nn.Module):
 
         A last key [batch, 1, kv_heads, head_dim] is what key shift carries from one call to the next.
         """
-        q, k, v = qkv.view(*qkv.shape[:2], -1, self.config.head_dim).split_with_sizes(self.split, 2)
+        joined, turn = qkv.view(*qkv.shape[:2], -1, self.config.head_dim), turn if self.rotates else None
+        q, k, v = joined.split_with_sizes(self.split, 2)
         before, last_key = last_key, k[:, -1:]
         if self.config.key_shift or self.config.qk_norm or self.config.channel_norm:
             with torch.autocast(qkv.device.type, enabled=False):  # or the norms would widen q and k to float32
                 q, k = self._normed(q, self._shifted(k, before))
-        if turn and self.rotates:
-            q, k = rotate(q, turn), rotate(k, turn)
+            if turn:
+                q, k = rotate(q, turn), rotate(k, turn)
+        elif turn:  # q and k still lie side by side, which halves the calls
+            q, k = rotate(joined.narrow(2, 0, sum(self.split[:2])), turn).split_with_sizes(self.split[:2], 2)
         return q, k, v, last_key
 
     def _shifted(self, k: Tensor, before: Tensor | None) -> Tensor:

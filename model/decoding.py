@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from heedful.kernels import inputs
 from heedful.kernels.decode.plain import PlainAttention
-from heedful.kernels.decode.slabs import plan
+from heedful.kernels.decode.slabs import places, plan
 from heedful.kernels.decode.storage import PAGE
 from heedful.kernels.packed import Map, pack
 from heedful.model.attention import Attention
@@ -44,7 +44,7 @@ class PlainDecode(Step):
         page, slot = table.gather(2, last[..., None] // PAGE), last[..., None] % PAGE  # [layers, batch, 1]
         pool.storage.history[page, :, slot] = 0
         pool.storage.positions[page, slot] = positions[:, None].int()
-        self._places = list(zip(page, slot, strict=True))
+        self._places = list(zip(*places(page, slot, pool.storage), strict=True))
         self._slabs = plan(table.cpu().numpy(), last.cpu().numpy() + 1, pool.storage)
         self._attention = PlainAttention(pool.storage, positions, keep=bool(watched.any()))
 
@@ -52,8 +52,8 @@ class PlainDecode(Step):
         pool, number, shifts = self._pool, layer.layer, self._pool.config.key_shift
         before = pool.last_keys[number, self._rows, None] if shifts else None
         q, k, v, last_key = layer.heads(qkv.unsqueeze(1), before, self._rotation)
-        page, slot = self._places[number]
-        pool.storage.keys[page, :, :, slot], pool.storage.values[page, :, slot] = k, v
+        pool.storage.keys.put_(self._places[number][0], k)
+        pool.storage.values.put_(self._places[number][1], v)
         if shifts:
             pool.last_keys[number, self._rows] = last_key[:, 0]
         return self._attention.attend(layer.operator, q[:, 0], self._slabs[number], pool.bounds[number]).flatten(1)
@@ -62,8 +62,8 @@ class PlainDecode(Step):
 def packed_maps(model: LanguageModel, pool: Pool) -> dict[int, Map]:
     """Quicker linear maps for a CPU, as a step's `maps`. They copy the weights, so only if memory is plentiful."""
     if pool not in _packed:
-        matrices = [(layer.weight, layer.bias) for layer in model.blocks.modules() if isinstance(layer, nn.Linear)]
-        matrices.append((model.head, None))
+        layers = (layer for layer in model.blocks.modules() if isinstance(layer, nn.Linear))
+        matrices = [(model.head, None), *((layer.weight, layer.bias) for layer in layers)]
         size = sum(weight.nbytes for weight, _ in matrices)
         wanted = model.head.is_cpu and size < min(MOST_PACKED, psutil.virtual_memory().available / 4)
         _packed[pool] = {id(weight): pack(weight, bias) for weight, bias in matrices if wanted}

@@ -56,7 +56,7 @@ class PlainAttention:
 
 def _by_page(scores: Tensor) -> Tensor:
     """[batch, heads, slots] as [batch, pages, heads, PAGE]."""
-    return scores.unflatten(2, (-1, PAGE)).transpose(1, 2)
+    return scores.view(*scores.shape[:2], -1, PAGE).transpose(1, 2)
 
 
 def _weighted_rows(table: Tensor, rows: Tensor, weights: Tensor) -> Tensor:

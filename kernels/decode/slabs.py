@@ -44,6 +44,14 @@ def plan(table: Integers, sizes: Integers, storage: Storage) -> list[list[Slab]]
     return slabs
 
 
+def places(page: Tensor, slot: Tensor, storage: Storage) -> tuple[Tensor, Tensor]:
+    """For slots [..., 1], where each number of a key and of a value lies, for `put_`: [..., kv_heads, head_dim]."""
+    _, kv_heads, head_dim, _ = storage.keys.shape
+    heads, channels = torch.arange(kv_heads, device=page.device), torch.arange(head_dim, device=page.device)
+    first, slot = ((page * kv_heads + heads) * (head_dim * PAGE))[..., None], slot[..., None]
+    return first + slot + channels * PAGE, first + slot * head_dim + channels
+
+
 def _similar(counts: Integers) -> list[list[int]]:
     """The batch in groups, each of which wastes little when it is padded to its longest."""
     groups: list[list[int]] = []
@@ -67,6 +75,6 @@ def _slabs(table: Integers, sizes: Integers, members: list[int], storage: Storag
     value_rows = (pages[..., None] * (kv_heads * PAGE) + np.arange(PAGE)).reshape(*pages.shape[:2], -1)
     value_rows = np.where(unused, value_rows[..., :1], value_rows)  # an unused slot may hold NaN, so read the first
     parts = np.array(members), unused[:, None], size - 1, pages, key_rows[..., None], value_rows[:, :, None]
-    places, *tensors = (torch.from_numpy(np.ascontiguousarray(part)).to(device) for part in parts)
-    shared = places if len(members) < len(sizes) else None, *tensors[:2]
-    return [Slab(*shared, *own) for own in zip(*tensors[2:], strict=True)]
+    chosen, *tensors = (torch.from_numpy(np.ascontiguousarray(part)).to(device) for part in parts)
+    some = chosen if len(members) < len(sizes) else None
+    return [Slab(some, tensors[0], tensors[1], *own) for own in zip(*tensors[2:], strict=True)]

@@ -14,7 +14,7 @@ from heedful.model.errors import InputError
 from heedful.model.families.family import Family, Parts, rename, require
 from heedful.model.tokenizer import Tokenizer
 
-NEUTRAL = {  # fields that change the results, each with the values that don't
+NEUTRAL: dict[str, list[Any]] = {  # fields that change the results, each with the values that don't
     "quantization_config": [],
     "attn_logit_softcapping": [],
     "final_logit_softcapping": [],
@@ -63,8 +63,8 @@ class HuggingFace(Family):
     def prompting(self, folder: Path, tokenizer: Tokenizer) -> dict[str, Any]:
         generation = Common.parse(read_json(folder / "generation_config.json", {}))
         ends = generation.eos_token_id if "eos_token_id" in generation.model_fields_set else self._common.eos_token_id
-        ends = [token for token in ([ends] if isinstance(ends, int) else ends) if 0 <= token < self.config.vocab_size]
-        return {"bos": tokenizer.adds_bos, "end_tokens": ends}
+        real = [token for token in ([ends] if isinstance(ends, int) else ends) if 0 <= token < self.config.vocab_size]
+        return {"bos": tokenizer.adds_bos, "end_tokens": real}
 
     def renamed(self, stored: dict[str, Tensor], names: Mapping[str, Sequence[str]]) -> Parts:
         """A tied head may be stored under either name, or under both."""
