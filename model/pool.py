@@ -4,7 +4,7 @@ The pool holds tensors and moves data. Who gets which page is the engine's decis
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import torch
@@ -15,9 +15,10 @@ from heedful.kernels.decode.plain import softmax
 from heedful.kernels.decode.storage import PAGE, Listing, Storage
 from heedful.kernels.dilution.reference import EPS
 from heedful.kernels.selective.bound import margin
-from heedful.model.attention import Attention
 from heedful.model.devices import upload
 from heedful.model.lm import LanguageModel
+
+COPIED_AT_ONCE = {"cpu": 2**21, "cuda": 2**27}  # bytes
 
 
 def new_storage(model: LanguageModel, pages: int, device: torch.device) -> Storage:
@@ -46,27 +47,44 @@ class Pool:
         shape = self.config.layers, rows + 1
         self.last_keys = self.storage.keys.new_zeros(*shape, self.config.key_heads, self.config.head_dim)
         self._bounds, self._margin = torch.tensor(bounds, device=self.device), margin(max_length, model.dtype)
-        self._reach = torch.stack([layer.reach() for layer in model.modules() if isinstance(layer, Attention)])
+        self._reach = model.reaches()
         # The host's copies. On a CPU the tensors share their memory.
         self._table = np.zeros((*shape, min(pages, math.ceil(max_length / PAGE))), np.int32)
         self._evicted = np.zeros(shape, np.int64)
         self.table, self.evicted = (torch.from_numpy(part).to(self.device) for part in (self._table, self._evicted))
 
-    def assign(self, pages: Mapping[tuple[int, int, int], int]) -> None:
-        """Enter pages into the table, by (layer, row, place)."""
-        if pages:
-            entries = np.array(
-                [np.ravel_multi_index(tuple(np.array([*pages]).T), self._table.shape), [*pages.values()]]
-            )
-            self._table.put(*entries)
-            where, what = upload(entries, self.device)
-            self.table.put_(where, what.int())
+    def assign(self, entries: Sequence[tuple[int, int, int, list[int]]]) -> None:
+        """Enter runs of pages into the table, each as (layer, row, first place, pages). A later one wins."""
+        if entries:
+            for layer, row, first, pages in entries:
+                self._table[layer, row, first : first + len(pages)] = pages
+            if self.table.is_cuda:
+                *starts, counts = np.array([(*entry[:3], len(entry[3])) for entry in entries]).T
+                firsts = np.ravel_multi_index(starts, self._table.shape) - (counts.cumsum() - counts)
+                places = np.repeat(firsts, counts) + np.arange(counts.sum())
+                where, what = upload(np.stack([places, self._table.take(places)]), self.device)
+                self.table.put_(where, what.int())
 
     def begin(self, row: int) -> None:
         """Make a row ready for a new sequence."""
         self._evicted[:, row] = 0
         self.evicted[:, row].zero_()
         self.last_keys[:, row].zero_()
+
+    def resume(self, row: int, evicted: list[int], last_keys: Tensor) -> None:
+        """Make a row go on from where another once stood, given what the pages themselves don't hold."""
+        self._evicted[:, row] = evicted
+        self.evicted[:, row], self.last_keys[:, row] = upload(evicted, self.device), last_keys
+
+    def copy(self, pairs: Sequence[tuple[int, int]]) -> None:
+        """Copy whole pages, from and to, through a bounded buffer."""
+        if pairs:
+            keys, values, history, _, positions = self.storage
+            most = max(COPIED_AT_ONCE[self.device.type] // keys[0].nbytes, 1)
+            for sources, targets in upload(np.array(pairs).T, self.device).split(most, 1):
+                for part in keys, values, history, positions:
+                    wide = part.flatten(1).view(torch.int64)  # indexing costs the same for an element of any size
+                    wide.index_copy_(0, targets, wide.index_select(0, sources))
 
     def size(self, layer: int, row: int, length: int) -> int:
         """The slots in use once the row has seen `length` tokens."""

@@ -21,17 +21,18 @@ class Scripted(LanguageModel):
         self.script = [self.tokenizer.eos if piece is EOS else 3 + place for place, piece in enumerate(pieces)]
         spelt = {3 + place: p.encode() if isinstance(p, str) else p for place, p in enumerate(pieces)}
         self.tokenizer.bytes_of = lambda token: spelt.get(token) or like.tokenizer.bytes_of(token)
+        self.final_norm, self.output = torch.nn.Identity(), torch.nn.Embedding.from_pretrained(50 * self._one_hot())
 
-    def embed(self, input_ids):
-        return input_ids
+    def embed(self, input_ids, step):
+        following = torch.full((self.config.vocab_size,), self.script[0])
+        following[self.script[:-1]] = torch.tensor(self.script[1:], dtype=torch.int64)
+        return self._one_hot()[following[input_ids]]
 
     def run_layers(self, x, *_):
         return x
 
-    def logits(self, features):
-        following = dict(zip(self.script, self.script[1:], strict=False))
-        tokens = torch.tensor([following.get(token, self.script[0]) for token in features.tolist()])
-        return torch.nn.functional.one_hot(tokens, self.config.vocab_size) * 50.0
+    def _one_hot(self):
+        return torch.eye(self.config.vocab_size)
 
 
 class Gate:
@@ -43,12 +44,12 @@ class Gate:
         self.open()
         embed = model.embed
 
-        def gated(input_ids):
+        def gated(input_ids, step):
             self.calls.append(input_ids.flatten().tolist())
             assert self._open.wait(30)
             if self.fails_on in self.calls[-1]:
                 raise torch.OutOfMemoryError("a secret")
-            return embed(input_ids)
+            return embed(input_ids, step)
 
         model.embed = gated
 
@@ -57,5 +58,5 @@ class Gate:
 
 
 def is_empty(engine):
-    stats = engine.stats
-    return not engine.busy and stats.free_pages == stats.pages
+    engine.audit()
+    return not engine.busy and engine.stats.cache_usage == 0

@@ -51,7 +51,7 @@ class Launched:
 class Decoder:
     def __init__(self, model: LanguageModel, pool: Pool) -> None:
         self._model, self._pool, self._device, rows = model, pool, pool.device, pool.table.shape[1]
-        self._sampler = Sampler(rows, model.config.vocab_size, self._device)
+        self._sampler = Sampler(rows, len(model.tokenizer), model.end_tokens, self._device)
         self._tokens = torch.zeros(rows, dtype=torch.int64, device=self._device)  # by row, the next to be fed
         self._levels = [Level.GREEDY] * rows
         self._graphs: dict[tuple[int, Level], tuple[torch.cuda.CUDAGraph, Tensor, Tensor]] = {}
@@ -69,8 +69,9 @@ class Decoder:
         bucket = next(bucket for bucket in BUCKETS if bucket >= size) if self._graphs else size
         watched = [job.options.attention for job in turn.jobs]
         keys = [noise_key(job.seed, position) for job, position in zip(turn.jobs, turn.positions, strict=True)]
-        batch = np.zeros((4, bucket), np.int64)
-        batch[:, :size] = turn.rows, turn.positions, watched, keys
+        early = [job.launched <= job.options.min_tokens for job in turn.jobs]
+        batch = np.zeros((5, bucket), np.int64)
+        batch[:, :size] = turn.rows, turn.positions, watched, keys, early
         if self._graphs:
             graph, given, chosen = self._graphs[bucket, level]
             given.copy_(torch.from_numpy(batch).pin_memory(), non_blocking=True)
@@ -87,9 +88,9 @@ class Decoder:
         return Launched(turn.jobs, chosen, gazes, arrived)
 
     def _step(self, batch: Tensor, level: Level) -> Tensor:
-        rows, positions, watched, keys = batch
+        rows, positions, watched, keys, early = batch
         logits = decode(self._model, self._pool, self._tokens.index_select(0, rows), rows, positions, watched)
-        ids, chosen = self._sampler.choose(logits, rows, keys, level)
+        ids, chosen = self._sampler.choose(logits, rows, keys, early, level)
         self._tokens.index_copy_(0, rows, ids)
         return chosen
 
@@ -97,7 +98,7 @@ class Decoder:
         """Every row of these batches is padding, so warming up and capturing touch only the null page."""
         memory = torch.cuda.graph_pool_handle()
         for bucket in reversed(BUCKETS):  # the largest first, so that the others reuse its memory
-            given = torch.zeros(4, bucket, dtype=torch.int64, device=self._device)
+            given = torch.zeros(5, bucket, dtype=torch.int64, device=self._device)
             self._step(given, Level.EVERYTHING)
             for level in reversed(Level):
                 graph = torch.cuda.CUDAGraph()

@@ -5,22 +5,31 @@ from collections.abc import Sequence
 
 
 class Detokenizer:
-    """Holds back half a character, and ends the text just after the first stop string to be completed."""
+    """Holds back half a character, and ends the text at the first stop string to be completed.
 
-    def __init__(self, stops: Sequence[str] = ()) -> None:
+    Unless `keep_stop`, that string is cut off, so text is also held back for as long as it may be the start of one.
+    """
+
+    def __init__(self, stops: Sequence[str] = (), keep_stop: bool = True) -> None:
         self.stopped = False
-        self._stops = stops
+        self._stops, self._keep_stop = stops, keep_stop
         self._decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
-        self._reach = max(map(len, stops), default=0)
-        self._tail = ""  # the end of the text so far, where a stop string may have begun
+        self._tail = ""  # the end of the text so far, from where a stop string may have begun
 
-    def add(self, piece: bytes, *, last: bool = False) -> str:
+    def add(self, piece: bytes, *, last: bool = False, may_stop: bool = True) -> str:
         """The text that `piece` adds."""
         text = self._decoder.decode(piece, last)
-        if self._stops:
-            window = self._tail + text
-            if ends := [window.index(stop) + len(stop) for stop in self._stops if stop in window]:
-                self.stopped = True
-                return window[len(self._tail) : min(ends)]
-            self._tail = window[-self._reach :]
-        return text
+        if not self._stops:
+            return text
+        window = self._tail + text
+        if may_stop and (found := [(at + len(stop), at) for stop in self._stops if (at := window.find(stop)) >= 0]):
+            self.stopped, (end, start) = True, min(found)
+            return window[len(self._tail) : end] if self._keep_stop else window[:start]
+        safe = (
+            len(window) if last else next((at for at in range(len(window)) if self._begins(window[at:])), len(window))
+        )
+        self._tail = window[safe:]
+        return text if self._keep_stop else window[:safe]
+
+    def _begins(self, text: str) -> bool:
+        return any(stop.startswith(text) and stop != text for stop in self._stops)

@@ -4,7 +4,8 @@ A draw is the argmax of the scores plus Gumbel noise, and the noise is a hash of
 So no generator is shared, a preempted job draws the same again, and rounding changes a choice only in a near tie.
 """
 
-from collections.abc import Sequence
+import math
+from collections.abc import Collection, Sequence
 from enum import IntEnum
 from hashlib import blake2b
 
@@ -17,6 +18,7 @@ from heedful.serve.engine.options import MAX_TOP_TOKENS, Options
 
 LOWEST_LOGPROB = -9999.0  # JSON has no infinity
 EXTREME = 1e30  # options are clamped to this and its inverse, to stay finite in float32
+GREEDY = Options()
 
 
 class Level(IntEnum):
@@ -24,7 +26,7 @@ class Level(IntEnum):
 
     GREEDY = 0
     DRAW = 1  # temperature and noise
-    PENALISE = 2
+    PENALISE = 2  # penalties, biases, min_tokens and min-p
     FILTER = 3  # top-k and top-p
     EVERYTHING = 4  # typical-p, and the likeliest tokens
 
@@ -34,7 +36,9 @@ def level_of(options: Options) -> Level:
         return Level.EVERYTHING
     if options.samples and (options.top_k or options.top_p < 1):
         return Level.FILTER
-    return Level.PENALISE if options.penalises else Level.DRAW if options.samples else Level.GREEDY
+    if options.penalises or options.logit_bias or options.min_tokens or (options.samples and options.min_p):
+        return Level.PENALISE
+    return Level.DRAW if options.samples else Level.GREEDY
 
 
 def noise_key(seed: int | None, position: int) -> int:
@@ -42,53 +46,72 @@ def noise_key(seed: int | None, position: int) -> int:
     return int.from_bytes(blake2b(b"%d %d" % (seed or 0, position), digest_size=8).digest(), signed=True) | 1
 
 
-class Sampler:
-    """The settings and the penalised tokens of every row."""
+def likeliest(logprobs: Tensor, count: int, tokens: int) -> tuple[Tensor, Tensor]:
+    """The top `count` of each row of logprobs [rows, vocabulary], among the first `tokens`: values and ids."""
+    values, ids = logprobs[:, :tokens].topk(min(count, tokens))
+    return values.clamp(min=LOWEST_LOGPROB), ids
 
-    def __init__(self, rows: int, vocab_size: int, device: torch.device) -> None:
-        self._settings = torch.ones(rows, 7, dtype=torch.float32, device=device)
-        self._written = self._settings.new_zeros(rows, vocab_size)  # how often; and a half for being in the prompt
-        self._salts = upload(np.random.PCG64(0).random_raw(vocab_size).view(np.int64), device)
-        self._ranks = torch.arange(vocab_size, device=device)
+
+class Sampler:
+    """The settings and the penalised tokens of every row. It chooses among `tokens` ids; any others are padding."""
+
+    def __init__(self, rows: int, tokens: int, end_tokens: Collection[int], device: torch.device) -> None:
+        self._settings = torch.ones(rows, 9, dtype=torch.float32, device=device)
+        self._written = self._settings.new_zeros(rows, tokens)  # how often; and a half for being in the prompt
+        self._biases = torch.zeros_like(self._written)
+        self._biased: set[int] = set()  # rows
+        self._salts = upload(np.random.PCG64(0).random_raw(tokens).view(np.int64), device)
+        self._ranks = torch.arange(tokens, device=device)
+        self._is_end = upload(np.isin(np.arange(tokens), [*end_tokens]), device)
 
     def begin(self, row: int, options: Options, prompt: Sequence[int], output: Sequence[int]) -> None:
-        shaping = options if options.samples else Options()
+        shaping, tokens, device = options if options.samples else GREEDY, len(self._ranks), self._settings.device
         filters = (
             min(shaping.top_k or EXTREME, EXTREME),
             *(p if p < 1 else 2 for p in (shaping.top_p, shaping.typical_p)),
         )
         positive = np.clip([options.repetition_penalty, shaping.temperature, *filters], 1 / EXTREME, EXTREME)
-        settings = np.array([*positive, options.frequency_penalty, options.samples], np.float32)
-        self._settings[row] = upload(settings, self._settings.device)
+        floor = math.log(shaping.min_p) if shaping.min_p else -math.inf
+        others = floor, options.frequency_penalty, options.presence_penalty, options.samples
+        self._settings[row] = upload(np.array([*positive, *others], np.float32), device)
         if options.penalises:
-            written = np.bincount(np.array(output, np.int64), minlength=len(self._ranks)).astype(np.float32)
-            written[np.unique(prompt)] += 0.5
-            self._written[row] = upload(written, self._settings.device)
+            written = np.bincount(np.array(output, np.int64), minlength=tokens).astype(np.float32)
+            written[(seen := np.unique(prompt))[seen < tokens]] += 0.5
+            self._written[row] = upload(written, device)
+        if options.logit_bias or row in self._biased:
+            biases = np.zeros(tokens, np.float32)
+            biases[[*options.logit_bias]] = [*options.logit_bias.values()]
+            self._biases[row] = upload(biases, device)
+            (self._biased.add if options.logit_bias else self._biased.discard)(row)
 
-    def choose(self, logits: Tensor, rows: Tensor, keys: Tensor, level: Level) -> tuple[Tensor, Tensor]:
+    def choose(self, logits: Tensor, rows: Tensor, keys: Tensor, early: Tensor, level: Level) -> tuple[Tensor, Tensor]:
         """For logits [batch, vocabulary]: the ids, and pairs of id and log probability, [batch, pairs, 2].
 
-        The first pair is the choice. At the highest level the likeliest tokens follow it.
+        The first pair is the choice. At the highest level the likeliest tokens follow it. `early` rows may not end.
         """
-        logprobs = logits.log_softmax(1)
-        ids = (self._perturbed(logits, rows, keys, level) if level else logits).argmax(1)
+        logprobs, scores = logits.log_softmax(1), logits[:, : len(self._ranks)]
+        ids = (self._perturbed(scores, rows, keys, early, level) if level else scores).argmax(1)
         shown = ids[:, None]
         if level >= Level.PENALISE:
             self._written.view(-1).index_add_(0, rows * len(self._ranks) + ids, logits.new_ones(len(ids)))
         if level == Level.EVERYTHING:
-            shown = torch.cat([shown, logits.topk(min(MAX_TOP_TOKENS, len(self._ranks))).indices], 1)
+            shown = torch.cat([shown, likeliest(logits, MAX_TOP_TOKENS, len(self._ranks))[1]], 1)
         return ids, torch.stack([shown.float(), logprobs.gather(1, shown).clamp(min=LOWEST_LOGPROB)], 2)
 
-    def _perturbed(self, scores: Tensor, rows: Tensor, keys: Tensor, level: Level) -> Tensor:
-        """Penalties and temperature, then top-k, top-p and typical-p, each on what the one before left."""
-        repetition, temperature, top_k, top_p, typical_p, frequency, noisy = self._settings[rows].T[..., None]
+    def _perturbed(self, scores: Tensor, rows: Tensor, keys: Tensor, early: Tensor, level: Level) -> Tensor:
+        """Biases, penalties and temperature, then top-k, top-p, min-p and typical-p, each on what the last left."""
+        settings = self._settings[rows].T[..., None]
+        repetition, temperature, top_k, top_p, typical_p, floor, frequency, presence, noisy = settings
         if level >= Level.PENALISE:
-            written = self._written.index_select(0, rows)
+            scores, written = scores + self._biases.index_select(0, rows), self._written.index_select(0, rows)
             scores = torch.where(written > 0, torch.where(scores > 0, scores / repetition, scores * repetition), scores)
-            scores = scores.addcmul(written.floor(), frequency, value=-1)
+            scores = scores.addcmul(written.floor(), frequency, value=-1).addcmul(written >= 1, presence, value=-1)
+            scores = scores.masked_fill(self._is_end & early.bool()[:, None], -torch.inf)
         scores = (scores - scores.amax(1, keepdim=True)) / temperature
         if level >= Level.FILTER:
             scores = self._leading(scores, -scores, top_p, top_k)
+        if level >= Level.PENALISE:
+            scores = scores.masked_fill(scores < floor, -torch.inf)
         if level == Level.EVERYTHING:
             logprobs = scores.log_softmax(1)
             entropy = torch.special.entr(logprobs.exp()).sum(1, keepdim=True)

@@ -5,33 +5,20 @@ keys die, so it gets pages chunk by chunk. When they run out, the youngest job g
 later. The oldest never does, so it always finishes, or fails for not fitting alone.
 """
 
+import time
 from collections import OrderedDict
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from heedful.serve.engine.job import Job
+from heedful.serve.engine.pace import Pace
 from heedful.serve.engine.pages import Holding, Pages
+from heedful.serve.engine.prefixes import Prefixes
 from heedful.serve.engine.turns import Decode, Evict, Prefill, Turn
 from heedful.serve.errors import OverloadedError
 
 EVICT_EVERY = 64  # decode steps
-
-
-@dataclass(frozen=True)
-class Pace:
-    """How much a turn of prefill does. A layer costs queries × keys, so chunks shrink as the cache grows."""
-
-    least: int  # tokens in a chunk, while pages last
-    most: int
-    area: int  # queries × keys in a turn
-    overhead: int  # what a layer costs however few its queries, in the same unit
-    dense: int = 0  # and what its matmuls cost, as a number of keys
-
-    def chunk(self, keys: int) -> int:
-        return max(self.least, min(self.most, self.area // max(keys, 1)) // self.least * self.least)
-
-    def cost(self, queries: int, keys: int) -> int:
-        return queries * (keys + queries // 2 + self.dense) + self.overhead
+BURST = 4  # captured chunks between two decode steps
 
 
 @dataclass(eq=False)
@@ -41,86 +28,130 @@ class Run:
     holding: Holding
     unread: int  # the length at which its prefill ends
     need: int  # pages that it is sure to take by then
+    begun: bool = False  # whether it has looked for a prefix
+    cuts: set[int] = field(default_factory=set)  # lengths at which to keep one
+    awaits: tuple[Job, int] | None = None  # an older job that is reading the same text, and how far
     chunk: range | None = None  # the one in hand
     layer: int = 0  # the next to read that chunk
     decoding: bool = False
 
 
+@dataclass
+class Counts:
+    """As in `Stats`."""
+
+    tokens_read: int = 0
+    tokens_written: int = 0
+    preemptions: int = 0
+    prompt_tokens: int = 0
+    prefix_queries: int = 0
+    prefix_hits: int = 0
+    keys_evicted: int = 0
+
+
 class Scheduler:
     """One model's jobs. `too_large` is told of a job that has been removed because it can't fit alone."""
 
-    def __init__(self, pages: Pages, pace: Pace, max_queue: int | None, too_large: Callable[[Job], None]) -> None:
-        self.pages, self.max_queue, self._pace, self._too_large = pages, max_queue, pace, too_large
+    def __init__(
+        self, pages: Pages, prefixes: Prefixes, pace: Pace, max_queue: int | None, too_large: Callable[[Job], None]
+    ) -> None:
+        self.pages, self.prefixes, self.counts = pages, prefixes, Counts()
+        self.max_queue, self._pace, self._too_large = max_queue, pace, too_large
         self.running: dict[Job, Run] = {}  # the oldest first
         self.waiting: OrderedDict[Job, int] = OrderedDict()  # younger still, each with the pages that it needs
-        self.preemptions = 0
         self._layers, self._evicts = len(pages.evicts), any(pages.evicts)
         self._steps = 0  # of decoding, since the last eviction
-        self._just_read: Job | None = None  # whose chunk has ended, and awaits eviction
+        self._slices = 0  # of prefill, since the last decode step
+        self._unevicted: list[Job] = []  # whose chunks have ended since
+        self._at_cut: Job | None = None  # whose cache is to be kept before it moves on
         self._prefill_is_next = self._oldest_is_next = True
 
     def __len__(self) -> int:
         return len(self.waiting) + len(self.running)
 
-    def add(self, job: Job, *, queue_freely: bool = False) -> None:
-        """`queue_freely` is for an offline batch, which is one caller however many its prompts."""
-        self.waiting[job] = self.pages.least(len(job.prompt))
+    def add(self, *jobs: Job, queue_freely: bool = False) -> None:
+        """One caller's jobs, all or none. The queue's limit applies to the first, unless `queue_freely`."""
+        self.waiting |= {job: self.pages.least(len(job.prompt)) for job in jobs}
         self._admit()
-        if (
-            not queue_freely
-            and self.max_queue is not None
-            and len(self.waiting) > self.max_queue
-            and job in self.waiting
-        ):
-            del self.waiting[job]
+        if not queue_freely and self.max_queue is not None and len(self.waiting) - len(jobs) >= self.max_queue:
+            for job in jobs:
+                del self.waiting[job]
             raise OverloadedError(f"the queue is full, with {self.max_queue} requests waiting; try again later")
 
-    def remove(self, job: Job) -> None:
+    def remove(self, job: Job, *, keep: bool = False) -> None:
+        """With `keep`, the cache of a job that has decoded stays as a prefix, for the next turn of a conversation."""
         self.waiting.pop(job, None)
         if run := self.running.pop(job, None):
             job.kept = run.holding.kept
+            if keep and run.holding.length > run.unread:
+                self.prefixes.keep(job, run.holding, ended=True)
             self.pages.close(run.holding)
+            self._unevicted = [other for other in self._unevicted if other is not job]
 
     def next_turn(self) -> Turn | None:
         """None if no job can go on: each waits for its reader or its last token, or for the pages of one that does."""
         self._admit()
-        job, self._just_read = self._just_read, None
+        if self._unevicted and (self._at_cut or not self.running[self._unevicted[-1]].decoding):
+            return self._evict(self._unevicted)  # whole prompts can wait for the next decode step, and go together
+        job, self._at_cut = self._at_cut, None
         if job in self.running:
-            return self._evict([job])
+            self.prefixes.keep(job, self.running[job].holding, ended=False, spare=self._promised() + self._headroom())
         kinds = (self._prefill, self._decode) if self._prefill_is_next else (self._decode, self._prefill)
         before = len(self.running)
         turn = kinds[0]() or kinds[1]()
         if not turn and len(self.running) < before:  # the pages of a job that has just gone may help another
             return self.next_turn()
         if not isinstance(turn, Evict):
+            self._slices = self._slices + 1 if isinstance(turn, Prefill) else 0
             self._prefill_is_next = isinstance(turn, Decode) or (turn is not None and self._fills_batch(turn))
         return turn
 
+    def evicted(self, turn: Evict, counts: list[list[int]]) -> None:
+        for job, by_layer in zip(turn.jobs, counts, strict=True):
+            if run := self.running.get(job):
+                self.counts.keys_evicted += sum(by_layer) - sum(run.holding.evicted)
+                self.pages.shrink(run.holding, by_layer)
+
+    def audit(self) -> None:
+        self.pages.audit([it.holding for it in (*self.running.values(), *self.prefixes.kept.values())])
+
     def _fills_batch(self, turn: Prefill) -> bool:
-        """While nobody watches a stream, short prompts are read back to back, and then decode in one batch."""
+        """Short prompts are read back to back and then decode in one batch: a few, or all while nobody watches."""
+        if self._slices < BURST and self._pace.is_captured(turn.start, turn.stop):
+            return True
         is_short = len(turn.jobs[0].prompt) <= self._pace.least
         return is_short and not any(job.streamed and run.decoding for job, run in self.running.items())
 
-    def evicted(self, turn: Evict, counts: list[list[int]]) -> None:
-        for job, by_layer in zip(turn.jobs, counts, strict=True):
-            if job in self.running:
-                self.pages.shrink(self.running[job].holding, by_layer)
-
     def _admit(self) -> None:
-        """First come, first served, by the pages that are really free."""
+        """First come, first served, by the pages that are really available."""
         while self.waiting and len(self.running) < self.pages.rows:
             job, need = next(iter(self.waiting.items()))
-            promised = sum(max(run.need - run.holding.held, 0) for run in self.running.values() if not run.decoding)
-            if self.running and need + promised + self._headroom() > self.pages.free:
+            if self.running and need + self._promised() + self._headroom() > self.pages.available:
                 return
             del self.waiting[job]
-            self.running[job] = Run(self.pages.open(), len(job.prompt) + job.launched - 1, need)
+            job.admitted_at = job.admitted_at or time.monotonic()
+            awaits = self._leader(job) if self.prefixes.takes(job) else None
+            self.running[job] = Run(self.pages.open(), len(job.prompt) + job.launched - 1, need, awaits=awaits)
+
+    def _leader(self, job: Job) -> tuple[Job, int] | None:
+        """An older job that has yet to read much of this one's prompt, and will keep its cache there."""
+        for older, run in self.running.items():
+            if not run.decoding and (length := self.prefixes.meeting(job, older)) > run.holding.length:
+                run.cuts.add(length)
+                return older, length
+        return None
+
+    def _promised(self) -> int:
+        """Pages that the prompts being read are still sure to take."""
+        return sum(max(run.need - run.holding.held, 0) for run in self.running.values() if not run.decoding)
 
     def _headroom(self) -> int:
         """Pages that newcomers leave for the streams to grow into."""
         return 2 * self._layers * sum(run.decoding for run in self.running.values())
 
     def _decode(self) -> Turn | None:
+        if self._unevicted:
+            return self._evict(self._unevicted)
         ready = [
             (job, run.holding)
             for job, run in self.running.items()
@@ -148,7 +179,7 @@ class Scheduler:
 
     def _prefill(self) -> Turn | None:
         """The oldest prompt and the shortest take turns, so that neither starves."""
-        reading = {job: run.unread - run.holding.length for job, run in self.running.items() if not run.decoding}
+        reading = {job: run.unread - run.holding.length for job, run in self.running.items() if self._may_read(run)}
         if not reading:
             return None
         self._oldest_is_next = not self._oldest_is_next
@@ -158,12 +189,31 @@ class Scheduler:
                 return self._slice(job, run)
         return None
 
+    def _may_read(self, run: Run) -> bool:
+        if run.awaits and (leader := self.running.get(run.awaits[0])) and leader.holding.length < run.awaits[1]:
+            return False
+        run.awaits = None
+        return not run.decoding
+
+    def _begin(self, job: Job, run: Run) -> None:
+        if looks := self.prefixes.takes(job):
+            self.prefixes.restore(job, run.holding)
+        run.begun, run.cuts = True, run.cuts | self.prefixes.cuts(job, run.holding.length)
+        if job.reused is None:  # and not after a preemption
+            job.reused = run.holding.length
+            self.counts.prompt_tokens += len(job.prompt)
+            self.counts.prefix_queries += len(job.prompt) * looks
+            self.counts.prefix_hits += job.reused
+
     def _open_chunk(self, job: Job, run: Run) -> bool:
         """Find pages for the next chunk: a smaller one if need be, or else a younger job's."""
+        if not run.begun:
+            self._begin(job, run)
         holding, is_oldest = run.holding, job is next(iter(self.running))
         size = self._pace.chunk(holding.length - min(holding.evicted))
         spare = 0 if is_oldest else self._headroom()
-        while not self.pages.grow(holding, stop := min(holding.length + size, run.unread), spare):
+        end = min([run.unread, *(cut for cut in run.cuts if cut > holding.length)])
+        while not self.pages.grow(holding, stop := min(holding.length + size, end), spare):
             if size > (self._pace.least if len(self.running) > 1 else 1):
                 size //= 2
                 continue
@@ -177,14 +227,16 @@ class Scheduler:
     def _slice(self, job: Job, run: Run) -> Prefill:
         assert run.chunk is not None
         chunk, holding, first, cost = run.chunk, run.holding, run.layer, 0
+        is_sliced = chunk and not self._pace.is_captured(chunk.start, chunk.stop)
         while run.layer < self._layers:
-            cost += self._pace.cost(len(chunk), chunk.start - holding.evicted[run.layer]) if chunk else 0
+            cost += self._pace.cost(len(chunk), chunk.start - holding.evicted[run.layer]) if is_sliced else 0
             if cost > self._pace.area and run.layer > first:
                 break
             run.layer += 1
         if run.layer == self._layers:
             holding.length, run.chunk, run.decoding = chunk.stop, None, chunk.stop == run.unread
-            self._just_read = job if self._evicts and chunk and chunk.stop >= self.pages.slots else None
+            self._at_cut = job if chunk and (self.prefixes.rewinds or chunk.stop in run.cuts) else None
+            self._unevicted += [job] * (self._evicts and bool(chunk) and chunk.stop >= self.pages.slots)
         return Prefill((job,), holding.row, chunk.start, chunk.stop, range(first, run.layer), run.decoding)
 
     def _make_room(self) -> None:
@@ -195,7 +247,7 @@ class Scheduler:
         if not self.running:
             self._too_large(job)
             return
-        self.preemptions += 1
+        self.counts.preemptions += 1
         self.waiting[job] = need
         self.waiting.move_to_end(job, last=False)
 
@@ -204,5 +256,5 @@ class Scheduler:
         return self._evict([job for job, run in self.running.items() if run.decoding])
 
     def _evict(self, jobs: list[Job]) -> Evict:
-        holdings = [self.running[job].holding for job in jobs]
+        holdings, self._unevicted = [self.running[job].holding for job in jobs], []
         return Evict(jobs, [holding.row for holding in holdings], [holding.length for holding in holdings])

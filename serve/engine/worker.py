@@ -6,18 +6,22 @@ A job that has just stopped may therefore take one step too many, whose token is
 
 import atexit
 import contextlib
+import copy
 import logging
 import threading
 import time
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import CancelledError
 
 from heedful.model.errors import InputError
+from heedful.model.lm import LanguageModel
 from heedful.model.threads import release_team
-from heedful.model.tokenizer import Tokenizer
 from heedful.serve.engine.decoder import Launched
 from heedful.serve.engine.job import Job, ignore
-from heedful.serve.engine.results import Stats
+from heedful.serve.engine.pages import Entries
+from heedful.serve.engine.prefixes import Transfer
+from heedful.serve.engine.results import Stats, Timing
 from heedful.serve.engine.runner import Runner
 from heedful.serve.engine.scheduler import Scheduler
 from heedful.serve.engine.turns import Decode, Evict, Prefill, Turn
@@ -38,25 +42,27 @@ def _close_all() -> None:
 
 
 class Worker:
-    def __init__(self, runner: Runner, tokenizer: Tokenizer, max_queue: int | None) -> None:
-        self._runner, self._tokenizer = runner, tokenizer
+    def __init__(self, runner: Runner, model: LanguageModel, max_queue: int | None) -> None:
+        self._runner, self._tokenizer, self._end_tokens = runner, model.tokenizer, model.end_tokens
         self._unfit: list[Job] = []
-        self.scheduler = Scheduler(runner.new_pages(), runner.pace, max_queue, self._unfit.append)
-        self.stopped: str | None = None  # why it takes no more jobs
+        self.scheduler = Scheduler(*runner.new_pages(), runner.pace, max_queue, self._unfit.append)
+        self.stopped: str | None = None  # why it runs no more jobs
+        self.watchers: list[Callable[[Timing], None]] = []
+        self._draining = False
         self._changed = threading.Condition()  # guards the scheduler
         self._ahead: Launched | None = None
         self._check_at = 0.0  # when to look next for jobs that were cancelled or abandoned
-        self._read = self._written = 0
         self._thread: threading.Thread | None = None
         _workers.add(self)
 
-    def add(self, job: Job, *, queue_freely: bool = False) -> None:
+    def add(self, *jobs: Job, queue_freely: bool = False) -> None:
         release_team()  # the caller's, from loading the model
         with self._changed:
-            if self.stopped:
-                raise UnavailableError(self.stopped)
-            self.scheduler.add(job, queue_freely=queue_freely)
-            job.alert = self._alerted
+            if self.stopped or self._draining:
+                raise UnavailableError(self.stopped or "the engine is shutting down")
+            self.scheduler.add(*jobs, queue_freely=queue_freely)
+            for job in jobs:
+                job.alert, job.watchers = self._alerted, self.watchers
             self._changed.notify()
             if not self._thread:
                 self._thread = threading.Thread(target=self._loop, name="engine", daemon=True)
@@ -65,12 +71,36 @@ class Worker:
     def stats(self) -> Stats:
         with self._changed:
             scheduler, pages = self.scheduler, self.scheduler.pages
-            jobs = (
-                len(scheduler.running),
-                sum(run.decoding for run in scheduler.running.values()),
-                len(scheduler.waiting),
-            )
-            return Stats(*jobs, pages.total, pages.free, self._read, self._written, scheduler.preemptions)
+            decoding = sum(run.decoding for run in scheduler.running.values())
+            jobs = len(scheduler.running), decoding, len(scheduler.waiting)
+            return Stats(*jobs, pages.total, pages.free, pages.available - pages.free, **vars(scheduler.counts))
+
+    def audit(self) -> None:
+        with self._changed:
+            self.scheduler.audit()
+
+    @contextlib.contextmanager
+    def unrecorded(self) -> Iterator[None]:
+        """The jobs in here are shown to no watcher, and leave neither counts nor prefixes."""
+        watchers, counts, self.watchers = self.watchers, copy.copy(self.scheduler.counts), []
+        try:
+            yield
+        finally:
+            with self._changed:
+                self.watchers, self.scheduler.counts = watchers, counts
+                self.scheduler.prefixes.forget()
+
+    def drain(self, seconds: float) -> bool:
+        with self._changed:
+            self._draining = True
+            futures = [job.future for job in (*self.scheduler.waiting, *self.scheduler.running)]
+        deadline = time.monotonic() + seconds
+        for future in futures:
+            with contextlib.suppress(CancelledError, TimeoutError):
+                future.exception(max(deadline - time.monotonic(), 0))
+        ended = all(future.done() for future in futures)
+        self.close()
+        return ended
 
     def close(self) -> None:
         with self._changed:
@@ -115,26 +145,50 @@ class Worker:
                     self._thread = None
                     return False
                 return True
-            self._runner.assign(self.scheduler.pages.take_news())
+            entries, transfers = self.scheduler.pages.take_news(), self.scheduler.prefixes.take_transfers()
+        if not self._arrange(entries, transfers, turn):
+            return True
         behind, self._ahead = self._ahead, None
         if isinstance(turn, Decode):
             with self._failing(turn.jobs):
                 self._ahead = self._runner.decode(turn)
             if not self._runner.runs_ahead:
                 behind, self._ahead = self._ahead, None
-        if behind:
-            self._record(behind)
-        if isinstance(turn, Prefill) and turn.jobs[0].future.done():
-            self._drop(turn.jobs[0])  # at once, or it would go on to decode from a row that was never filled
-        elif isinstance(turn, Prefill):
-            with self._failing(turn.jobs):
-                self._read += self._runner.prefill(turn)
-        elif isinstance(turn, Evict):
+        elif isinstance(turn, Evict):  # before any of its jobs can end, and leave its pages to a prefix
             with self._failing(turn.jobs):
                 counts = self._runner.evict(turn)
                 with self._changed:
                     self.scheduler.evicted(turn, counts)
+        if behind:
+            self._record(behind)
+        if isinstance(turn, Prefill):  # after it, since a job that was preempted reads its latest token too
+            self._prefill(turn)
         return True
+
+    def _arrange(self, entries: list[Entries], transfers: list[Transfer], turn: Turn | None) -> bool:
+        """Bring the pool up to date for a turn. If that fails, so do the turn and whatever was being changed."""
+        if not (entries or transfers):
+            return True
+        rows = {entry[1] for entry in entries} | {transfer.row for transfer in transfers if not transfer.keeps}
+        with self._changed:
+            changed = [job for job, run in self.scheduler.running.items() if run.holding.row in rows]
+        with self._failing([*changed, *(turn.jobs if turn else ())]):
+            self._runner.arrange(entries, transfers)
+            return True
+        with self._changed:
+            self.scheduler.prefixes.forget()
+        return False
+
+    def _prefill(self, turn: Prefill) -> None:
+        (job,) = turn.jobs
+        if job.future.done():
+            self._drop(job)  # at once, or it would go on to decode from a row that was never filled
+            return
+        with self._failing(turn.jobs):
+            self.scheduler.counts.tokens_read += self._runner.prefill(turn)
+            if turn.last and job.max_length == len(job.prompt):
+                self._drop(job)
+                job.finish()
 
     def _choose(self) -> Turn | None:
         if (now := time.monotonic()) >= self._check_at:
@@ -158,10 +212,12 @@ class Worker:
                 if job.finish_reason or job.alert is ignore:  # it has ended since the launch
                     continue
                 if token is None:
+                    with self._changed:
+                        self.scheduler.prefixes.forget(job)
                     self._drop(job, GenerationError("the model's logits are not finite"))
                     continue
-                job.record(token, self._tokenizer)
-                self._written += 1
+                job.record(token, self._tokenizer.bytes_of(token.id), token.id in self._end_tokens)
+                self.scheduler.counts.tokens_written += 1
                 if job.finish_reason:
                     self._drop(job)  # first, so that whoever sees the result finds its room free
                     job.finish()
@@ -182,6 +238,6 @@ class Worker:
     def _drop(self, job: Job, error: Exception | None = None) -> None:
         job.alert = ignore  # or the job would keep the worker and its model in memory
         with self._changed:
-            self.scheduler.remove(job)
+            self.scheduler.remove(job, keep=error is None)
         if error:
             job.fail(error)

@@ -11,9 +11,10 @@ import heedful
 from heedful import Engine, InputError
 from heedful.model.pool import Pool, page_bytes
 from heedful.serve.engine import job as job_module
-from heedful.serve.engine import runner, worker
+from heedful.serve.engine import pace, prefiller, worker
 from heedful.serve.engine.options import Options
-from heedful.serve.engine.scheduler import Pace
+from heedful.serve.engine.pace import Pace
+from heedful.serve.engine.reading import read_batches
 from heedful.serve.errors import GenerationError, UnavailableError
 from tests.definition import defined
 from tests.live import wait_until
@@ -27,12 +28,12 @@ MIXES = [("selective",), ("dilution",), ("softmax", "selective", "dilution")]
 
 @pytest.fixture(autouse=True)
 def small_chunks(monkeypatch):
-    monkeypatch.setitem(runner.PACES, "cpu", Pace(least=16, most=48, area=16384, overhead=4096))
+    monkeypatch.setitem(pace.PACES, "cpu", Pace(least=16, most=48, area=16384, overhead=4096))
 
 
 @pytest.mark.parametrize("operators", MIXES)
 def test_greedy_tokens_and_scores_match_the_model_without_a_cache(operators, monkeypatch):
-    monkeypatch.setattr(runner, "LOGITS_AT_ONCE", 2000)
+    monkeypatch.setattr(prefiller, "LOGITS_AT_ONCE", 2000)
     model = tiny_lm(*operators)
     options = {"max_new_tokens": 40, "ignore_eos": True, "decoder_input_details": True}
     for prompt, result in zip([LONG, "a"], heedful.Engine(model).generate([LONG, "a"], **options), strict=True):
@@ -46,7 +47,7 @@ def test_greedy_tokens_and_scores_match_the_model_without_a_cache(operators, mon
 
 def test_scoring_holds_few_logits_at_once(monkeypatch):
     model, sizes = tiny_lm(), []
-    monkeypatch.setattr(runner, "LOGITS_AT_ONCE", 2000)
+    monkeypatch.setattr(prefiller, "LOGITS_AT_ONCE", 2000)
     model.final_norm.register_forward_hook(lambda _, __, x: sizes.append(x.numel() // model.config.width))
     Engine(model).generate(LONG, max_new_tokens=1, decoder_input_details=True)
     assert max(sizes) * model.config.vocab_size <= 2000
@@ -148,7 +149,7 @@ def test_logits_that_are_not_finite_fail_their_request_and_poison_no_other():
     model = tiny_lm("dilution", "selective")
     engine, embed = Engine(model), model.embed
     expected = engine.generate([[1, 8]], max_new_tokens=20)[0]
-    model.embed = lambda ids: embed(ids).masked_fill(ids[..., None] == 0, torch.nan)
+    model.embed = lambda ids, step: embed(ids, step).masked_fill(ids[..., None] == 0, torch.nan)
     bad, beside = engine.submit([1, *[0] * 99]), engine.submit([1, 8], max_new_tokens=20)
     with pytest.raises(GenerationError, match="not finite"):
         bad.result()
@@ -291,7 +292,7 @@ def test_a_reader_whose_loop_has_closed_loses_only_its_own_job():
     gate, engine = Gate(model), Engine(model)
     gate.shut()
     job, other = engine.start(engine.prepare("go", Options(), streamed=True)), engine.submit("go", max_new_tokens=9)
-    batches = job.read_batches(60, lambda: 0)
+    batches = read_batches([job], 60, lambda: 0)
     loop.run_until_complete(asyncio.wait([loop.create_task(anext(batches))], timeout=0.05))
     loop.close()
     gate.open()

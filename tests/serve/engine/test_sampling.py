@@ -14,10 +14,10 @@ LOGITS = np.random.default_rng(0).normal(size=12).astype(np.float32) * 2
 def choices(count, logits=LOGITS, prompt=(), level=None, **fields):
     """One row's pairs of id and log probability, [steps, pairs, 2]."""
     options, logits = Options(**fields), torch.tensor(logits, dtype=torch.float32)[None]
-    sampler, level = Sampler(2, logits.shape[1], logits.device), level or level_of(options)
+    sampler, level = Sampler(2, logits.shape[1], [0], logits.device), level or level_of(options)
     sampler.begin(1, options, list(prompt or [0]), [])
     keys = torch.tensor([[noise_key(1, position)] for position in range(count)])
-    return torch.cat([sampler.choose(logits, torch.tensor([1]), key, level)[1] for key in keys])
+    return torch.cat([sampler.choose(logits, torch.tensor([1]), key, torch.tensor([0]), level)[1] for key in keys])
 
 
 def draws(*args, **fields):

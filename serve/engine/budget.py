@@ -1,0 +1,62 @@
+"""How much memory each model's pool of pages gets."""
+
+import contextlib
+import math
+from collections.abc import Sequence
+from pathlib import Path
+
+import psutil
+import torch
+
+from heedful.kernels.decode.storage import PAGE
+from heedful.model.errors import InputError
+from heedful.model.lm import LanguageModel
+from heedful.model.pool import page_bytes
+from heedful.serve.engine.limits import MAX_CONTEXT
+
+GIB = 2**30
+CPU_GIB = 4  # for a model, of which only what is used takes memory
+CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
+
+
+def cache_budgets(
+    models: Sequence[LanguageModel], cache_gib: float | None, max_context: int = MAX_CONTEXT
+) -> list[float]:
+    """GiB for each of the models on one device. They split `cache_gib` in proportion to the cost of a full context.
+
+    By default they get half of a GPU's free memory, which leaves the rest to prefill and maps. On a CPU each gets
+    4 GiB, or one full context if that is more, but together at most half of the memory.
+    """
+    if cache_gib is not None and not 0 < cache_gib * GIB < math.inf:
+        raise InputError(f"cache_gib must be a number above 0; got {cache_gib}")
+    if not models:
+        return []
+    device, contexts = models[0].device, [_context_gib(model, max_context) for model in models]
+    memory, shares = _memory(device) / GIB, contexts
+    if cache_gib is None and device.type == "cpu":
+        shares = [max(CPU_GIB, context) for context in contexts]
+        cache_gib = min(sum(shares), memory / 2)
+    elif cache_gib is None:
+        cache_gib = memory / 2
+    elif cache_gib > memory:
+        raise InputError(f"cache_gib is {cache_gib:g}, but {device} has only {memory:.1f} GiB for it")
+    return [cache_gib * (share / sum(shares)) for share in shares]
+
+
+def context_limit(model: LanguageModel, max_context: int) -> int:
+    return min(max_context, model.max_context or max_context)
+
+
+def _context_gib(model: LanguageModel, max_context: int) -> float:
+    return (model.config.layers * (context_limit(model, max_context) // PAGE + 1) + 1) * page_bytes(model) / GIB
+
+
+def _memory(device: torch.device) -> int:
+    """Bytes: what is free on a GPU, or all that the host or its container has."""
+    if device.type == "cuda":
+        cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+        return torch.cuda.mem_get_info(device)[0] + cached
+    total: int = psutil.virtual_memory().total
+    with contextlib.suppress(OSError, ValueError):  # no container, or no limit
+        return min(total, int(CONTAINER_LIMIT.read_text()))
+    return total
