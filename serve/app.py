@@ -5,19 +5,23 @@ import contextlib
 from collections.abc import AsyncIterator, Mapping
 
 from fastapi import FastAPI, Request, Response
+from fastapi_offline import FastAPIOffline
 from starlette.exceptions import HTTPException
+from starlette.middleware.cors import CORSMiddleware
 
 from heedful import __version__
 from heedful.model.base import Model
 from heedful.model.lm import LanguageModel
 from heedful.model.threads import release_team
-from heedful.serve.body_limit import BodyLimit
+from heedful.serve.access import Access
+from heedful.serve.engine.budget import cache_budgets
 from heedful.serve.engine.engine import Engine
 from heedful.serve.engine.limits import MAX_CONTEXT, MAX_QUEUE
-from heedful.serve.engine.runner import cache_budget
+from heedful.serve.metrics import Metrics
 from heedful.serve.models import of_kind
-from heedful.serve.routes import bags, libretranslate, maps, status, tgi, viewer
+from heedful.serve.routes import bags, libretranslate, maps, openai, schema, status, tgi, tokens, viewer
 from heedful.serve.routes.wire import TgiRoute
+from heedful.serve.tracing import Tracing
 
 
 def create_app(
@@ -27,34 +31,50 @@ def create_app(
     cache_gib: float | None = None,
     max_queue: int = MAX_QUEUE,
     evict: bool = True,
+    reuse: bool = True,
+    access: Access | None = None,
 ) -> FastAPI:
     """Serve `models` by name. The first of each kind is its default.
 
-    Routes find each language model's engine in `app.state.engines`, under the model's name.
+    `app.state` holds the `models`, each language model's engine in `engines`, the rules of `access`, the tasks
+    at `work` for requests, and `collect`, which gives what /metrics shows.
     """
-    app = FastAPI(title="heedful", version=__version__, redirect_slashes=False, lifespan=_lifespan)
+    app = FastAPIOffline(
+        title="heedful",
+        version=__version__,
+        redirect_slashes=False,
+        lifespan=_lifespan,
+        swagger_ui_parameters={"validatorUrl": None, "defaultModelsExpandDepth": 0},
+    )
     generators = of_kind(models, LanguageModel)
-    app.state.engines = {
-        name: Engine(
-            model,
-            max_context=max_context,
-            cache_gib=cache_budget(model, cache_gib, sharers=len(generators)) / 2**30,
-            max_queue=max_queue,
-            evict=evict,
-        )
-        for name, model in generators.items()
+    budgets = cache_budgets([*generators.values()], cache_gib, max_context)
+    engines = {
+        name: Engine(model, max_context=max_context, cache_gib=gib, max_queue=max_queue, evict=evict, reuse=reuse)
+        for (name, model), gib in zip(generators.items(), budgets, strict=True)
     }
-    for family in (tgi, status, libretranslate, bags, maps, viewer):
-        app.include_router(family.router(models))
-    app.add_middleware(BodyLimit)
+    access, metrics = access or Access(), Metrics(engines)
+    app.state.models, app.state.engines, app.state.access = models, engines, access
+    app.state.work, app.state.collect = set(), metrics.scrape
+
+    routers = [family.router(models) for family in (tgi, openai, tokens, libretranslate, bags, maps, status, viewer)]
+    for router in routers:
+        app.include_router(router)
+    schema.complete(app, [route for router in routers for route in router.routes])
     app.add_exception_handler(HTTPException, _no_such_route)
+    if access.origins:
+        app.add_middleware(
+            CORSMiddleware,
+            allow_origins=access.origins,
+            allow_methods=["GET", "POST"],
+            allow_headers=["*"],
+            expose_headers=["X-Request-Id"],
+        )
+    app.add_middleware(Tracing, metrics=metrics)
     return app
 
 
 async def _no_such_route(request: Request, error: Exception) -> Response:
-    response = TgiRoute.error_response(error)
-    response.headers.update(getattr(error, "headers", None) or {})
-    return response
+    return (openai.OpenAiRoute if request.scope["path"].startswith("/v1/") else TgiRoute).error_response(error)
 
 
 @contextlib.asynccontextmanager

@@ -6,6 +6,10 @@ from collections.abc import Iterator
 from heedful.model.errors import InputError
 
 
+class NoSuchModelError(InputError):
+    """A request names a model that the server doesn't hold."""
+
+
 class OverloadedError(RuntimeError):
     """A queue is full. The client should try again later."""
 

@@ -5,7 +5,7 @@ import socket
 import threading
 import time
 
-import uvicorn
+from heedful.serve.process import Server
 
 
 @contextlib.contextmanager
@@ -13,7 +13,7 @@ def serving(app):
     """Yields the base URL."""
     with socket.create_server(("127.0.0.1", 0)) as listener:
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        server = uvicorn.Server(uvicorn.Config(app, log_level="warning"))
+        server = Server(app, drain=25)
         thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
         thread.start()
         wait_until(lambda: server.started or not thread.is_alive(), seconds=300)

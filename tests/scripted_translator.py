@@ -19,6 +19,7 @@ class Scripted(Translator):
 
     def __init__(self, write=bracket, pairs=(("en", "fr"),), unknown=""):
         super().__init__()
+        self.weight = torch.nn.Parameter(torch.zeros(1))  # gives it a device
         self.write, self._pairs, self.unknown = write, list(pairs), unknown
         self.batches, self.beam_sizes, self.aligned = [], [], []
 

@@ -41,6 +41,10 @@ def test_generate_prints_what_the_engine_writes_from_any_source(folder, tmp_path
         (["generate", __file__], "write --file"),
         (["serve", "--port=65536"], "--port"),
         (["serve", "--port=0", "--max-queue=-1"], "--max-queue"),
+        (["serve", "--port=0", "--drain-seconds=nan"], "--drain-seconds"),
+        (["serve", "--port=0", "--api-key="], "--api-key"),
+        (["serve", "--port=0", "--allow-origin=example.org"], "--allow-origin"),
+        (["serve", "--port=0", "--device=cuda:99"], "CUDA devices"),
         (["serve", "--port=0", "--cache-gib=nan"], "cache_gib"),
         (["serve", "--port=0", "--model=a="], "NAME=SOURCE"),
         (["serve", "--port=0", "--model=a=b", "--model=a=c"], "two models are named a"),
@@ -50,6 +54,23 @@ def test_a_mistake_gives_one_line(folder, capsys, words, message):
     assert main([*words, "--model", folder]) == 1
     (line,) = capsys.readouterr().err.splitlines()
     assert message in line
+
+
+@pytest.mark.parametrize(
+    ("name", "damage"),
+    [
+        ("model.safetensors", lambda content: content[:-9]),
+        ("tokenizer.model", lambda content: content[:99]),
+        ("config.json", lambda content: content[:-9]),
+        ("config.json", lambda content: re.sub(rb'"layers": *3', b'"layers": 4', content)),
+    ],
+)
+def test_a_damaged_checkpoint_gives_one_line(tmp_path, capsys, name, damage):
+    tiny_lm().save(tmp_path)
+    (tmp_path / name).write_bytes(damage((tmp_path / name).read_bytes()))
+    assert main(["serve", "--port=0", f"--model={tmp_path}"]) == 1
+    (line,) = capsys.readouterr().err.splitlines()
+    assert str(tmp_path) in line and name in line
 
 
 def test_a_busy_port_gives_one_line(capsys):

@@ -20,7 +20,8 @@ from heedful.model.errors import InputError
 from heedful.model.images import MAX_IMAGES, read_bag
 from heedful.serve.batcher import Batcher
 from heedful.serve.models import pick
-from heedful.serve.routes.wire import TgiRoute, json_response, while_connected
+from heedful.serve.routes.answers import json_response
+from heedful.serve.routes.wire import TgiRoute, while_connected
 
 BATCH = 32  # bags
 
@@ -62,7 +63,7 @@ async def read_images(images: Sequence[str]) -> NDArray[np.uint8]:
 
 def router(models: Mapping[str, Model]) -> APIRouter:
     batcher: Batcher[BagClassifier, NDArray[np.uint8], BagResult] = Batcher(BagClassifier.classify_prepared, BATCH)
-    routes = APIRouter(route_class=TgiRoute, lifespan=batcher.lifespan)
+    routes = APIRouter(route_class=TgiRoute, tags=["Bags"], lifespan=batcher.lifespan)
 
     async def classify(body: BagRequest) -> BagResult:
         _, model = pick(models, BagClassifier, body.model)

@@ -1,7 +1,6 @@
 """LibreTranslate's routes: /translate, /languages and /detect."""
 
 import asyncio
-import json
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import Annotated, Any, Literal, TypeVar
@@ -20,9 +19,12 @@ from heedful.model.translation.document import Document
 from heedful.model.translation.languages import detect, name_of
 from heedful.model.translation.masked import Masked
 from heedful.model.translation.task import BEAM_SIZE, MAX_BEAM_SIZE, Result, Search, Task, Translated, translate_batch
+from heedful.serve.access import Access
 from heedful.serve.batcher import Batcher
 from heedful.serve.models import of_kind, pick
-from heedful.serve.routes.wire import TgiRoute, json_response, while_connected
+from heedful.serve.routes.answers import json_response
+from heedful.serve.routes.body import parse_json
+from heedful.serve.routes.wire import TgiRoute, while_connected
 
 MAX_BODY = 4 * 2**20  # bytes
 MAX_CHARACTERS = 200_000  # in all texts of a request
@@ -43,6 +45,7 @@ _short_texts, _documents = ThreadPoolExecutor(2, "short texts"), ThreadPoolExecu
 
 class DetectRequest(BaseModel):
     q: str | list[str] = Field(description="a text, or in JSON a list of texts")
+    api_key: Any = Field(default=None, description="in place of the Authorization header, if the server has a key")
 
     @field_validator("q", mode="plain", json_schema_input_type=str | list[str])
     @classmethod
@@ -82,13 +85,18 @@ class LibreTranslateRoute(TgiRoute):
     def error_body(status: int, message: str) -> dict[str, Any]:
         return {"error": message}
 
+    @staticmethod
+    def admit(access: Access, request: Request) -> None:
+        """The key may be in the body, so `_fields` checks it."""
+        access.check_page(request)
+
 
 def router(models: Mapping[str, Model]) -> APIRouter:
     translators = list(of_kind(models, Translator).values())
     pairs = list(dict.fromkeys(pair for translator in translators for pair in translator.pairs))
     codes = list(dict.fromkeys(code for pair in pairs for code in pair))
     batcher: Batcher[Search, Masked, Translated] = Batcher(translate_batch, BATCH)
-    routes = APIRouter(route_class=LibreTranslateRoute, lifespan=batcher.lifespan)
+    routes = APIRouter(route_class=LibreTranslateRoute, tags=["LibreTranslate"], lifespan=batcher.lifespan)
 
     async def respond(body: TranslateRequest) -> Response:
         _, named = pick(models, Translator, body.model)
@@ -120,8 +128,9 @@ def router(models: Mapping[str, Model]) -> APIRouter:
         return json_response([found._asdict()])
 
     @routes.get("/languages")
-    def languages() -> Response:
+    async def languages(request: Request) -> Response:
         """Each language, with those that it can be translated into."""
+        await _fields(request)
         targets = {code: [target for source, target in pairs if source == code] for code in codes}
         return json_response([{"code": code, "name": name_of(code), "targets": targets[code]} for code in codes])
 
@@ -145,32 +154,32 @@ def _answer(body: TranslateRequest, results: list[Result]) -> dict[str, Any]:
 
 
 async def _read(request: Request, shape: type[Body]) -> Body:
-    """The request's fields, from JSON, a form or the query string."""
-    content = bytearray()
-    async for chunk in request.stream():
-        content += chunk
-        if len(content) > MAX_BODY:
-            raise HTTPException(400, f"body: the limit is {MAX_BODY:,} bytes")
-    kind = request.headers.get("content-type", "").lower()
-    if "json" in kind or content.startswith(b"{"):  # curl -d calls everything a form
-        fields = await _off_loop(len(content), _parse_json, content)
-    elif kind.startswith("multipart/"):
-        fields = _parse_form(request.scope["query_string"]) | await _parse_multipart(request, bytes(content))
-    else:
-        fields = await _off_loop(len(content), _parse_form, request.scope["query_string"] + b"&" + content)
+    fields = await _fields(request)
     try:
         return shape.model_validate({name: value for name, value in fields.items() if value not in (None, "")})
     except ValidationError as error:
         raise InputError(describe(error.errors())) from None
 
 
-def _parse_json(content: bytearray) -> dict[str, Any]:
+async def _fields(request: Request) -> dict[str, Any]:
+    """The fields of a request that has the key, from JSON, a form or the query string."""
+    content = bytearray()
+    async for chunk in request.stream():
+        content += chunk
+        if len(content) > MAX_BODY:
+            raise HTTPException(400, f"body: the limit is {MAX_BODY:,} bytes")
+    kind = request.headers.get("content-type", "").lower()
+    if content.startswith(b"{") or (content and "json" in kind):  # curl -d calls everything a form
+        if not isinstance(fields := await parse_json(bytes(content)), dict):
+            raise InputError("body: expected a JSON object")
+    elif kind.startswith("multipart/"):
+        fields = _parse_form(request.scope["query_string"]) | await _parse_multipart(request, bytes(content))
+    else:
+        fields = await _off_loop(len(content), _parse_form, request.scope["query_string"] + b"&" + content)
     try:
-        fields = json.loads(content)
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"body: not valid JSON: {error}") from None
-    if not isinstance(fields, dict):
-        raise InputError("body: expected a JSON object")
+        request.app.state.access.check_key(request, fields.get("api_key"))
+    except HTTPException as error:
+        raise HTTPException(403, f"{error.detail}, or as api_key") from None
     return fields
 
 

@@ -28,7 +28,7 @@ ADVICE = "shorten the text, or serve with a larger --max-context, and a --cache-
 class MapRequest(MapOptions):
     text: str | None = Field(default=None, min_length=1)
     token_ids: list[StrictInt] | None = Field(
-        default=None, min_length=1, description="in place of text; no BOS is added"
+        default=None, min_length=1, fail_fast=True, description="in place of text; no BOS is added"
     )
     images: Images | None = None
     model: str | None = Field(default=None, description="default: the first that fits the input")
@@ -63,7 +63,7 @@ def router(models: Mapping[str, Model]) -> APIRouter:
                 await pacer.run(warm_up(readers[name]), engine.model.device)
         yield
 
-    routes = APIRouter(route_class=TgiRoute, lifespan=lifespan)
+    routes = APIRouter(route_class=TgiRoute, tags=["Maps"], lifespan=lifespan)
 
     def answer(source: Reader | Model, given: Given, body: MapRequest) -> Work[bytes]:
         found = yield from map_of(source, given, body, store)

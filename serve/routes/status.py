@@ -1,9 +1,12 @@
-"""GET /health and /info."""
+"""GET /health, /info and /metrics."""
 
+import asyncio
 from collections.abc import Mapping
 from typing import Any
 
 from fastapi import APIRouter, Request, Response
+from fastapi.responses import PlainTextResponse
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from heedful import __version__
 from heedful.kernels.inputs import backend
@@ -12,19 +15,28 @@ from heedful.model.translation.base import Translator
 from heedful.serve.engine.engine import Engine
 from heedful.serve.engine.limits import MAX_RUNNING
 from heedful.serve.engine.options import MAX_STOPS
-from heedful.serve.routes.wire import TgiRoute, json_response
+from heedful.serve.metrics import Scraped
+from heedful.serve.routes.answers import json_response
+from heedful.serve.routes.wire import OpenRoute, TgiRoute
 
 
 def router(models: Mapping[str, Model]) -> APIRouter:
-    routes = APIRouter(route_class=TgiRoute)
+    routes = APIRouter(route_class=TgiRoute, tags=["Status"])
 
-    @routes.get("/health")
-    @routes.get("/ping", include_in_schema=False)
     async def health(request: Request) -> Response:
         """200 while every engine is alive, however busy, and otherwise 503."""
         if all(engine.alive for engine in request.app.state.engines.values()):
             return json_response({"status": "ok"})
         return json_response({"error": "unhealthy", "error_type": "healthcheck"}, 503)
+
+    for path in "/health", "/ping":
+        routes.add_api_route(path, health, include_in_schema=path == "/health", route_class_override=OpenRoute)
+
+    @routes.get("/metrics", response_class=PlainTextResponse)
+    async def metrics(request: Request) -> Response:
+        """For Prometheus, with vLLM's names."""
+        text = await asyncio.to_thread(generate_latest, Scraped(await request.app.state.collect()))
+        return Response(text, media_type=CONTENT_TYPE_LATEST)
 
     @routes.get("/info")
     async def info(request: Request) -> Response:
@@ -58,6 +70,7 @@ def _describe(name: str, model: Model, engine: Engine | None) -> dict[str, Any]:
             "operators": [config.operator(layer) for layer in range(config.layers)],
             "max_context": engine.max_context,
             "evict": engine.evict,
+            "chat": engine.model.tokenizer.chat_template is not None,
         }
     return fields
 

@@ -1,49 +1,34 @@
 """The bodies of Text Generation Inference's requests and answers."""
 
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, field_validator
+from pydantic import ConfigDict, Field
 
 from heedful.model.tokenizer import Tokenizer
 from heedful.serve.engine.detokenizer import Detokenizer
 from heedful.serve.engine.options import Options
 from heedful.serve.engine.results import Generation, Token
-
-Json = dict[str, Any]
+from heedful.serve.routes.answers import Json
+from heedful.serve.routes.fields import Body, only
 
 
 class Parameters(Options):
     model_config = ConfigDict(extra="ignore")
 
+    max_new_tokens: int | None = Field(default=None, ge=1, lt=2**63, description="default: what fits, but at most 1024")
     details: bool = Field(default=False, description="report each token, and why the text ended")
     return_full_text: bool | None = Field(default=None, description="put the prompt first; by default only on POST /")
-    best_of: int = Field(default=1, description="only 1")
-    watermark: bool = Field(default=False, description="only false")
-    grammar: Any = Field(default=None, description="only null")
-    adapter_id: str | None = Field(default=None, description="only null")
-
-    @field_validator("best_of", "watermark", "grammar", "adapter_id")
-    @classmethod
-    def _neutral(cls, value: Any, field: ValidationInfo) -> Any:
-        if value != cls.model_fields[str(field.field_name)].default:
-            raise ValueError("not supported by this server; leave it out")
-        return value
+    best_of: Annotated[int, only(1)] = Field(default=1, description="only 1")
+    watermark: Annotated[bool, only(False)] = Field(default=False, description="only false")
+    grammar: Annotated[Any, only()] = Field(default=None, description="only null")
+    adapter_id: Annotated[Any, only()] = Field(default=None, description="only null")
 
 
-class GenerateRequest(BaseModel):
-    model_config = ConfigDict(
-        json_schema_extra={"examples": [{"inputs": "It was late, and", "parameters": {"max_new_tokens": 32}}]}
-    )
-
+class GenerateRequest(Body):
     inputs: str
     parameters: Parameters = Parameters(do_sample=True)
-    stream: bool | None = None
+    stream: bool = False
     model: str | None = Field(default=None, description="default: the first language model")
-
-    @field_validator("parameters", mode="before")
-    @classmethod
-    def _absent(cls, parameters: Any) -> Any:
-        return cls.model_fields["parameters"].default if parameters is None else parameters
 
 
 class Writer:
@@ -65,14 +50,13 @@ class Writer:
                 answer["details"]["top_tokens"] = [self._top(token) for token in result.tokens]
         return answer
 
-    def next_event(self, token: Token) -> Json:
+    def event(self, news: Token | Generation) -> Json:
+        if isinstance(news, Generation):
+            details = _ending(news) if self._asked.details else None
+            return self.event(news.tokens[-1]) | {"generated_text": self._prefix + news.text, "details": details}
         self._index += 1
-        top = {"top_tokens": self._top(token)} if token.top else {}
-        return {"index": self._index, "token": self._token(token), **top, "generated_text": None, "details": None}
-
-    def last_event(self, result: Generation) -> Json:
-        details = _ending(result) if self._asked.details else None
-        return self.next_event(result.tokens[-1]) | {"generated_text": self._prefix + result.text, "details": details}
+        top = {"top_tokens": self._top(news)} if news.top else {}
+        return {"index": self._index, "token": self._token(news), **top, "generated_text": None, "details": None}
 
     def _token(self, token: Token) -> Json:
         fields = self._fields(token.id, token.text, token.logprob)
@@ -94,16 +78,6 @@ class Writer:
             {"id": token, "text": texts.add(self._tokenizer.bytes_of(token)), "logprob": logprob}
             for token, logprob in zip(result.prompt_ids, [None, *result.prompt_logprobs], strict=True)
         ]
-
-
-def spans(text: str, ids: list[int], tokenizer: Tokenizer) -> list[Json]:
-    """The tokens that spell the end of `text`, with their offsets in UTF-8 bytes."""
-    pieces, texts, found = [tokenizer.bytes_of(token) for token in ids], Detokenizer(), []
-    start = len(text.encode(errors="surrogatepass")) - sum(map(len, pieces))
-    for token, piece in zip(ids, pieces, strict=True):
-        found.append({"id": token, "text": texts.add(piece), "start": start, "stop": start + len(piece)})
-        start += len(piece)
-    return found
 
 
 def _ending(result: Generation) -> Json:

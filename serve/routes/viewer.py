@@ -9,7 +9,7 @@ from fastapi import APIRouter, Request, Response
 from starlette.exceptions import HTTPException
 
 from heedful.model.base import Model
-from heedful.serve.routes.wire import TgiRoute
+from heedful.serve.routes.wire import OpenRoute
 
 # Spelled out, since the system's table may call a script plain text, and browsers would then refuse it.
 MEDIA_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
@@ -24,7 +24,7 @@ HEADERS = {"Content-Security-Policy": POLICY, "X-Content-Type-Options": "nosniff
 
 def router(models: Mapping[str, Model]) -> APIRouter:
     """The page asks /info for the models, so its files are the same on every server."""
-    routes = APIRouter(route_class=TgiRoute, include_in_schema=False)
+    routes = APIRouter(route_class=OpenRoute, include_in_schema=False)
     folder = files("heedful.serve") / "static"
     known = {file.name: file for file in folder.iterdir() if PurePath(file.name).suffix in MEDIA_TYPES}
 

@@ -2,12 +2,20 @@
 
 const UNREACHABLE = "The server doesn’t answer. Is heedful serve still running?";
 
+/** The API key lasts as long as the tab. */
+export const useKey = (key) => sessionStorage.setItem("key", key);
+
 async function send(path, options) {
-  const response = await fetch(path, options).catch(unreachable);
+  const key = sessionStorage.getItem("key");
+  const headers = { ...options?.headers, ...(key && { Authorization: `Bearer ${key}` }) };
+  const response = await fetch(path, { ...options, headers }).catch(unreachable);
   if (response.ok) return response;
   const { error } = await response.json().catch(() => ({}));
-  throw new Error(error ?? `The server answered with status ${response.status}.`);
+  throw failure(error ?? `The server answered with status ${response.status}.`, response.status);
 }
+
+/** TGI's error is a text, and OpenAI's has a message. */
+const failure = (error, status) => Object.assign(new Error(error.message ?? error), { status });
 
 function unreachable() {
   throw new Error(UNREACHABLE);
@@ -27,9 +35,9 @@ export async function* stream(path, body, signal) {
   for (let chunk; !(chunk = await reader.read().catch(unreachable)).done;) {
     const lines = (unfinished + chunk.value).split("\n");
     unfinished = lines.pop();
-    for (const line of lines.filter((line) => line.startsWith("data:"))) {
+    for (const line of lines.filter((line) => line.startsWith("data: {"))) {
       const event = JSON.parse(line.slice("data:".length));
-      if (event.error) throw new Error(event.error);
+      if (event.error) throw failure(event.error);
       signal.throwIfAborted();
       yield event;
     }

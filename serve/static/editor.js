@@ -11,17 +11,17 @@ export class Editor {
   #area;
   #held = h("div", { class: "held", hidden: true });
   #long;
-  #submit;
+  #swapped;
 
-  /** `submit` is called on Ctrl+Enter and when a text is opened or closed. A file's faults are shown in `status`. */
-  constructor({ name, text, rows, status, submit }) {
-    this.#submit = submit;
+  /** `submit` is called on Ctrl+Enter, and `swapped` when a text is opened or closed. Faults show in `status`. */
+  constructor({ name, text, rows, status, submit, swapped = submit }) {
+    this.#swapped = swapped;
     this.#area = h("textarea", { "aria-label": name, rows, spellcheck: "false", dir: "auto" }, text);
     this.element = h("div", { class: "editor" }, this.#area, this.#held);
 
     const open = async ([file]) => {
       await status.run(`Opening ${file.name}…`, async () => this.set(await read(file), file.name));
-      if (!status.failed) submit();
+      if (!status.failed) swapped();
     };
     this.openButton = fileButton("Open a text file…", {}, open);
     onDrop(this.element, open);
@@ -35,7 +35,7 @@ export class Editor {
       event.preventDefault();
       const { value, selectionStart, selectionEnd } = this.#area;
       this.set(value.slice(0, selectionStart) + pasted + value.slice(selectionEnd), "Pasted text");
-      submit();
+      swapped();
     });
   }
 
@@ -53,7 +53,7 @@ export class Editor {
     const close = () => {
       this.set(this.#area.value);
       this.#area.focus();
-      this.#submit();
+      this.#swapped();
     };
     this.#held.replaceChildren(
       h("p", {}, h("b", {}, name), h("span", {}, count(text.length, "character")), button("Close", close)),

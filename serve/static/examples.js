@@ -8,6 +8,8 @@ export const PROMPT =
 
 export const EXAMPLE_SEED = 54; // the first text is the same at each visit
 
+export const QUESTION = "Why do owls hunt at dusk?";
+
 export const PASSAGE =
   "Tobias Finch kept the lighthouse, and Marian Grey kept the inn. " +
   "When the storm came, Tobias Finch left the lighthouse, and Marian Grey left the inn.";

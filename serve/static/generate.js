@@ -1,18 +1,15 @@
 // The Generate view: text streams in, and each new token shows what it attended to.
 
 import { post, stream } from "./api.js";
-import { button, field, meter, modelOptions, select } from "./controls.js";
+import { describe, farSighted, LIT } from "./attended.js";
+import { button, field, modelOptions, select } from "./controls.js";
 import { h } from "./dom.js";
 import { Editor } from "./editor.js";
 import { EXAMPLE_SEED, PROMPT } from "./examples.js";
-import { count, label, quote, whole } from "./format.js";
+import { count, whole } from "./format.js";
 import { Memory } from "./memory.js";
 import { Status } from "./status.js";
 import { Transcript } from "./transcript.js";
-
-const LIT = 32; // positions asked for with each token
-const LISTED = 6;
-const FAR = 30; // tokens
 
 export const generate = {
   title: "Watch it write",
@@ -101,34 +98,4 @@ function create(models) {
     status.element,
     h("div", { class: "reading" }, transcript.element, h("aside", {}, attended, memory.element)),
   ];
-}
-
-/** The heaviest positions of the token at `position`, each in its context, since it may be pages away. */
-function describe(transcript, position) {
-  if (!transcript) return [h("h3", {}, "Attention"), h("p", { class: "hint" }, "Point at a new token.")];
-  const sources = transcript.sources(position).slice(0, LISTED);
-  const row = ({ position, weight }) =>
-    h(
-      "li",
-      { title: `Position ${whole(position)}` },
-      position ? quote(transcript.texts, position) : h("span", { class: "hint" }, "the start token"),
-      meter(weight, sources[0].weight),
-    );
-  return [
-    h("h3", {}, h("q", {}, label(transcript.texts[position])), " attended to"),
-    h("ol", {}, sources.map(row)),
-    h("p", { class: "hint" }, "Weights are means over layers and heads."),
-  ];
-}
-
-/** The new word that put the most weight on words far behind it: the best one to show first. */
-function farSighted(transcript) {
-  const isWord = (position) => /\p{L}{3}/u.test(transcript.texts[position]);
-  let best = { position: transcript.promptLength, weight: 0 };
-  for (let position = transcript.promptLength; position < transcript.texts.length; position++) {
-    const far = transcript.sources(position).filter((source) => source.position < position - FAR);
-    const weight = far.reduce((sum, source) => sum + source.weight * isWord(source.position), 0);
-    if (isWord(position) && weight > best.weight) best = { position, weight };
-  }
-  return best.position;
 }

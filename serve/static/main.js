@@ -1,21 +1,26 @@
 // Asks the server for its models, and shows the view that the address names. A view is built when first shown.
 
-import { get } from "./api.js";
+import { get, useKey } from "./api.js";
 import { bags } from "./bags.js";
+import { chat } from "./chat.js";
+import { field } from "./controls.js";
 import { h } from "./dom.js";
 import { generate } from "./generate.js";
 import { map } from "./map.js";
 import { translate } from "./translate.js";
 
-const VIEWS = { generate, map, translate, bags };
+const VIEWS = { generate, chat, map, translate, bags };
 const main = document.querySelector("main");
 const sections = new Map();
 
+const kindsOf = (model) => [model.kind, model.chat && "chat model"];
+
 function show(models) {
-  const modelsOf = (name) => models.filter((model) => VIEWS[name].kinds.includes(model.kind));
+  const modelsOf = (name) => models.filter((model) => kindsOf(model).some((kind) => VIEWS[name].kinds.includes(kind)));
   const names = Object.keys(VIEWS);
   const named = names.find((name) => location.hash === `#${name}`);
-  const name = named ?? names.find((name) => modelsOf(name).length) ?? names[0];
+  const first = models[0].chat ? "chat" : names.find((name) => modelsOf(name).length);
+  const name = named ?? first ?? names[0];
   if (!sections.has(name)) sections.set(name, main.appendChild(build(name, modelsOf(name))));
   for (const [other, section] of sections) section.hidden = other !== name;
   for (const link of document.querySelectorAll("nav a")) link.ariaCurrent = link.hash === `#${name}` ? "page" : null;
@@ -35,11 +40,32 @@ function build(name, models) {
   );
 }
 
-try {
-  const { models, version, device } = await get("info");
-  document.querySelector("#server").textContent = `version ${version} on ${device}`;
-  addEventListener("hashchange", () => show(models));
-  show(models);
-} catch (error) {
-  main.append(h("p", { class: "card notice error", role: "alert" }, error.message));
+function askForKey(wrong) {
+  const key = h("input", { type: "password", pattern: "[!-~]+", required: true, autocomplete: "off" });
+  const submit = (event) => (event.preventDefault(), useKey(key.value), connect(true));
+  main.replaceChildren(
+    h(
+      "form",
+      { class: "card notice key", onsubmit: submit },
+      h("p", { role: "alert" }, wrong ? "That is not the server’s key." : "This server needs its API key."),
+      field("API key", key),
+      h("button", { class: "primary" }, "Open"),
+    ),
+  );
+  key.focus();
 }
+
+async function connect(keyGiven) {
+  try {
+    const { models, version, device } = await get("info");
+    document.querySelector("#server").textContent = `version ${version} on ${device}`;
+    addEventListener("hashchange", () => show(models));
+    main.replaceChildren();
+    show(models);
+  } catch (error) {
+    if (error.status === 401) askForKey(keyGiven);
+    else main.replaceChildren(h("p", { class: "card notice error", role: "alert" }, error.message));
+  }
+}
+
+await connect(false);

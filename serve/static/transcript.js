@@ -101,13 +101,13 @@ export class Transcript {
     this.#choose((this.#pinned = position));
     this.#spans.get(position).scrollIntoView({ block: "nearest" });
     const say = (source) =>
-      `${source.position ? label(this.texts[source.position]) : "start"} ${percent(source.weight)}`;
+      `${source.position || this.texts[0] ? label(this.texts[source.position]) : "start"} ${percent(source.weight)}`;
     this.#spoken.textContent = `${label(this.texts[position])}: ${this.sources(position).slice(0, 3).map(say).join(", ")}`;
   }
 
   #span(position) {
-    const kind = position >= this.promptLength ? "new" : position === 0 && "start";
     const text = this.texts[position];
+    const kind = position >= this.promptLength ? "new" : position === 0 && !text && "start";
     const span = h("span", { class: kind, "data-position": position, "data-break": text === "\n" }, text);
     this.#spans.set(position, span);
     return span;

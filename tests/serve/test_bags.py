@@ -5,12 +5,12 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
 
 import pytest
-from fastapi import FastAPI
 from fastapi.testclient import TestClient
 from PIL import Image
 
 import heedful
 from heedful.model.bags import BagClassifier
+from heedful.serve.app import create_app
 from heedful.serve.batcher import Batcher
 from heedful.serve.routes import bags
 from tests.drawing import STROKES, draw, encoded, saved
@@ -25,9 +25,7 @@ def model():
 
 
 def client_of(models):
-    app = FastAPI()
-    app.include_router(bags.router(models))
-    return TestClient(app)
+    return TestClient(create_app(models))
 
 
 @pytest.fixture

@@ -9,11 +9,10 @@ from urllib.error import HTTPError
 
 import httpx
 import pytest
-from fastapi import FastAPI
 from libretranslatepy import LibreTranslateAPI
 
 from heedful import loading
-from heedful.serve.routes import libretranslate
+from heedful.serve.app import create_app
 from tests.live import serving, wait_until
 from tests.scripted_translator import Scripted, bracket
 
@@ -22,9 +21,7 @@ EN_FR = {"source": "en", "target": "fr"}
 
 @contextlib.contextmanager
 def connected(**models):
-    app = FastAPI()
-    app.include_router(libretranslate.router(models))
-    with serving(app) as url, httpx.Client(base_url=url, timeout=60, trust_env=False) as client:
+    with serving(create_app(models)) as url, httpx.Client(base_url=url, timeout=60, trust_env=False) as client:
         yield client
 
 

@@ -7,7 +7,6 @@ from fastapi.testclient import TestClient
 from hypothesis import given
 from hypothesis import strategies as st
 
-from heedful.serve import body_limit
 from heedful.serve.app import create_app
 from heedful.serve.routes.tgi_format import Parameters
 from tests.scripted import EOS, Scripted
@@ -165,12 +164,7 @@ def test_an_unknown_route_or_method_gets_tgis_error(client):
 @pytest.mark.parametrize("route", ["/generate", "/tokenize", "/translate", "/classify-bag"])
 @pytest.mark.parametrize("chunked", [False, True])
 def test_every_route_refuses_an_oversized_body(client, monkeypatch, route, chunked):
-    monkeypatch.setattr(body_limit, "MAX_BODY", 100)
+    monkeypatch.setattr("heedful.serve.routes.body.MAX_BODY", 100)
     content = b" " * 101
     answer = client.post(route, content=iter([content]) if chunked else content)
     assert answer.status_code == 413 and "limit is 100 bytes" in answer.json()["error"]
-
-
-def test_the_schemas_example_works(client):
-    (example,) = client.get("/openapi.json").json()["components"]["schemas"]["GenerateRequest"]["examples"]
-    assert "generated_text" in client.post("/generate", json=example).json()

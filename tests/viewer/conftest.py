@@ -6,6 +6,7 @@ import pytest
 
 import heedful
 from heedful.serve.app import create_app
+from tests.chatting import chatting
 from tests.live import serving
 from tests.tiny import tiny_lm
 from tests.viewer.pages import settle
@@ -27,6 +28,7 @@ def browser():
 @pytest.fixture(scope="package")
 def models():
     tiny = {operator: tiny_lm(operator) for operator in ("selective", "dilution")}
+    chatting(tiny["dilution"])
     return tiny | {name: heedful.load(name, device="cpu") for name in ("en-fr", "fr-en", "bags")}
 
 
@@ -48,7 +50,7 @@ def visit(browser, server):
         page.on("console", lambda line: line.text.startswith("Failed to load resource") or faults.append(line.text))
         page.on("request", lambda request: request.url.startswith((url, "data:")) or faults.append(request.url))
         page.goto(f"{url}/#{view}")
-        page.wait_for_selector("main section")
+        page.wait_for_selector("main :is(section, form)")
         return settle(page)
 
     yield open_view

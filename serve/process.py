@@ -1,0 +1,42 @@
+"""The server as a process: how it runs, and how it stops."""
+
+import asyncio
+import gc
+import socket
+import sys
+
+import uvicorn
+from fastapi import FastAPI
+
+from heedful.serve.routes.wire import cut_short
+
+SWITCH_INTERVAL = 0.0005  # seconds for which another thread may keep an engine from the interpreter; Python's is 0.005
+LAST_WORDS = 2  # seconds in which clients can take the errors that end their requests
+
+
+class Server(uvicorn.Server):
+    """Told to stop, it takes no more connections, and gives running requests `drain` seconds to end."""
+
+    def __init__(self, app: FastAPI, drain: float) -> None:
+        # The loop and the parser are named, or uvicorn would use whichever are installed. h11 bounds headers.
+        config = uvicorn.Config(
+            app,
+            loop="asyncio",
+            http="h11",
+            ws="none",
+            log_config=None,
+            access_log=False,
+            timeout_graceful_shutdown=int(drain) + 1 + LAST_WORDS,
+        )
+        super().__init__(config)
+        self._app, self._drain = app, drain
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        asyncio.get_running_loop().call_later(self._drain, cut_short, self._app)
+        await super().shutdown(sockets)
+
+
+def favour_engines() -> None:
+    """Tune the interpreter for streaming, once the models are loaded."""
+    gc.freeze()  # or each full collection would walk all of PyTorch, and stop every stream meanwhile
+    sys.setswitchinterval(SWITCH_INTERVAL)
