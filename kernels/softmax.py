@@ -8,6 +8,7 @@ from heedful.kernels.linear import coarse, onednn, suits_onednn
 
 BLOCK = 384  # the most rows of logits at a time in `_by_blocks`: queries × the heads of a group
 SMALLEST = 2**22  # multiplications for a block's logits, below which the calls cost more than oneDNN saves
+MOST_THREADS = 4  # a block is too little work for more
 
 
 def causal_logits(q: Tensor, k: Tensor, scale: float) -> Tensor:
@@ -36,14 +37,19 @@ def mix_values(weights: Tensor, v: Tensor) -> Tensor:
 def softmax_attention(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
     """PyTorch's fused attention, with the last query lined up with the last key."""
     queries, keys, grouped = q.shape[2], k.shape[2], q.shape[1] != k.shape[1]
-    rows = min(queries * q.shape[1] // k.shape[1], BLOCK)
-    if suits_onednn(q, k, v) and queries > 16 and q.shape[3] >= 64 and rows * keys * q.shape[3] >= SMALLEST:
+    if suits_onednn(q, k, v) and _blocks_pay(q, k):
         return _by_blocks(q, k, v)
     if queries in (1, keys):
         return scaled_dot_product_attention(q, k, v, is_causal=queries > 1, enable_gqa=grouped)
     from torch.nn.attention.bias import causal_lower_right  # slow to import
 
     return scaled_dot_product_attention(q, k, v, causal_lower_right(queries, keys), enable_gqa=grouped)
+
+
+def _blocks_pay(q: Tensor, k: Tensor) -> bool:
+    (_, heads, queries, head_dim), (_, kv_heads, keys, _) = q.shape, k.shape
+    is_large = queries > 16 and head_dim >= 64 and min(queries * heads // kv_heads, BLOCK) * keys * head_dim >= SMALLEST
+    return is_large and torch.get_num_threads() <= MOST_THREADS
 
 
 def _by_blocks(q: Tensor, k: Tensor, v: Tensor) -> Tensor:

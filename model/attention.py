@@ -24,11 +24,6 @@ class Attention(nn.Module):
         self.q_gain = nn.Parameter(torch.ones(config.head_dim)) if config.channel_norm else None
         self.k_gain = nn.Parameter(torch.ones(config.head_dim)) if config.channel_norm else None
 
-    def reach(self) -> Tensor:  # until the pool calls LanguageModel.reaches
-        from heedful.model.bounds import reach
-
-        return reach(self, nn.RMSNorm(self.config.width))
-
     def heads(self, qkv: Tensor, last_key: Tensor | None, turn: Rotation | None) -> tuple[Tensor, ...]:
         """From the projection [batch, length, features]: q, k and v [batch, length, heads, head_dim], and a last key.
 

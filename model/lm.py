@@ -141,7 +141,7 @@ class LanguageModel(Model):
         positions = torch.arange(start, stop, device=self.device)
         return Pass(positions, rotation(positions, self.config), **fields)
 
-    def embed(self, input_ids: Tensor, step: Step = None) -> Tensor:
+    def embed(self, input_ids: Tensor, step: Step) -> Tensor:
         x: Tensor = self.embedding(input_ids)
         if self.position_table:
             x = x + self.position_table(step.positions)

@@ -101,8 +101,8 @@ def _draw(origin: _Origin) -> Map:
     with contextlib.ExitStack() as stack:
         source: Reader | Model = model
         if isinstance(model, LanguageModel):
-            # The context sizes the engine's pool, so ask for no more than this needs. A character is 4 tokens at most.
             limit = min(MAX_TOKENS, model.max_context or MAX_TOKENS)
+            # The context sizes the engine's pool, so ask for no more than this needs. A character is 4 tokens at most.
             context = min(4 * len(origin.given) + 2 + options.max_new_tokens, limit)
             source = Reader(stack.enter_context(Engine(model, max_context=context)), limit)
         return Map(**vars(finish(map_of(source, origin.given, options, origin.store), model.device)), _origin=origin)
