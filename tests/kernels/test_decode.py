@@ -1,7 +1,12 @@
 """Prefill into the paged pool and batched decoding, by both paths, against the model with no cache."""
 
+import json
 import math
+import os
 import random
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 import torch
@@ -56,7 +61,8 @@ def scattered_pool(model, rows, length):
     pool = Pool(model, len(entries), rows, length, model.eviction_bounds(length))
     for part in pool.storage:
         part.fill_(torch.nan if part.is_floating_point() else -(2**30))
-    pool.assign(dict(zip(entries, random.Random(0).sample(range(1, len(entries) + 1), len(entries)), strict=True)))
+    pages = random.Random(0).sample(range(1, len(entries) + 1), len(entries))
+    pool.assign([(*entry, [page]) for entry, page in zip(entries, pages, strict=True)])
     return pool
 
 
@@ -121,3 +127,12 @@ def test_no_possible_query_gives_the_evicted_keys_a_weight_that_matters():
     gone[pool.storage.positions[listing.pages][listing.used]] = False
     assert worst[gone].exp().max() < 2**-24 / 600 < worst[~gone].exp().min() * 2
     assert (f[gone] < pool.bounds[0]).sum() > 10  # which the layer's bound alone would have kept
+
+
+def test_the_other_architectures_compile_for_hopper():
+    pytest.importorskip("triton")
+    command = [sys.executable, "-m", "tests.kernels.compiling_decode"]
+    environment = {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}
+    kernels = json.loads(subprocess.check_output(command, env=environment, cwd=Path(__file__).parents[2]))
+    assert {"_project", "_append", "scan_keys", "dilute"} <= {kernel["name"] for kernel in kernels}
+    assert max(kernel["shared"] for kernel in kernels) < 227 * 1024
