@@ -2,7 +2,6 @@
 
 from weakref import WeakKeyDictionary
 
-import psutil
 from torch import Tensor, nn
 
 from heedful.kernels import inputs
@@ -11,6 +10,7 @@ from heedful.kernels.decode.slabs import places, plan
 from heedful.kernels.decode.storage import PAGE
 from heedful.kernels.packed import Map, pack
 from heedful.model.attention import Attention
+from heedful.model.devices import host_memory
 from heedful.model.lm import LanguageModel
 from heedful.model.pool import Pool
 from heedful.model.rope import rotation
@@ -65,6 +65,6 @@ def packed_maps(model: LanguageModel, pool: Pool) -> dict[int, Map]:
         layers = (layer for layer in model.blocks.modules() if isinstance(layer, nn.Linear))
         matrices = [(model.head, None), *((layer.weight, layer.bias) for layer in layers)]
         size = sum(weight.nbytes for weight, _ in matrices)
-        wanted = model.head.is_cpu and size < min(MOST_PACKED, psutil.virtual_memory().available / 4)
+        wanted = model.head.is_cpu and size < min(MOST_PACKED, host_memory() / 5)
         _packed[pool] = {id(weight): pack(weight, bias) for weight, bias in matrices if wanted}
     return _packed[pool]

@@ -1,11 +1,17 @@
 """Choosing a device, and sending numbers to it."""
 
+import contextlib
+from pathlib import Path
+
 import numpy as np
+import psutil
 import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
 from heedful.model.errors import InputError
+
+CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
 
 def pick_device(name: str | torch.device | None = None) -> torch.device:
@@ -21,6 +27,14 @@ def pick_device(name: str | torch.device | None = None) -> torch.device:
     if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
         raise InputError(f"device {device} was asked for, but PyTorch finds {torch.cuda.device_count()} CUDA devices")
     return device
+
+
+def host_memory() -> int:
+    """Bytes that the host has in all, or that its container may use."""
+    total: int = psutil.virtual_memory().total
+    with contextlib.suppress(OSError, ValueError):  # no container, or no limit
+        total = min(total, int(CONTAINER_LIMIT.read_text()))
+    return total
 
 
 def upload(values: ArrayLike, device: torch.device) -> Tensor:

@@ -13,7 +13,6 @@ import heedful
 from heedful.cli import main
 from heedful.kernels.maps.grid import Grid
 from heedful.model.pool import page_bytes
-from heedful.serve.engine import runner
 from heedful.serve.maps import picture
 from heedful.serve.maps.labels import label
 from heedful.serve.maps.store import BUDGETS
@@ -113,7 +112,7 @@ def test_a_picture_of_pooled_history_leaves_out_the_future(model, window):
 
 
 def test_the_length_limit_is_not_what_a_cache_would_hold(model, monkeypatch):
-    monkeypatch.setattr(runner, "CPU_BUDGET", 5 * page_bytes(model))
+    monkeypatch.setattr("heedful.serve.engine.budget._memory", lambda _: 2 * 5 * page_bytes(model))
     found = heedful.attention_map(model, LONG * 6, layers=[0], queries=(0, 1))
     assert found.key_length > heedful.Engine(model).max_context
     with pytest.raises(heedful.InputError, match="of cache"):
