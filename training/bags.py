@@ -14,8 +14,8 @@ from torch.optim import AdamW, Optimizer
 from heedful.model.bags import BagClassifier, BagConfig
 from heedful.model.errors import InputError
 from heedful.training.bag_eval import draw_bags, measure
-from heedful.training.loop import Preset, Recipe, Schedule, digest
 from heedful.training.mnist import Digits
+from heedful.training.recipe import Preset, Recipe, Schedule, digest
 
 HELD_OUT = 12  # the last twelfth of the training digits validates: 5,000 of MNIST's
 
@@ -92,7 +92,7 @@ class BagRecipe(Recipe):
         preset = self.preset
         return [AdamW(self.model.parameters(), preset.learning_rate, weight_decay=preset.weight_decay)]
 
-    def loss(self, step: int, rng: np.random.Generator) -> Tensor:
+    def backward(self, step: int, rng: np.random.Generator) -> dict[str, Tensor]:
         preset = self.preset
         chosen = rng.integers(self.trained, size=preset.images)
         labels = self.labels[chosen]
@@ -104,7 +104,9 @@ class BagRecipe(Recipe):
             features = self.model.encode(images)
         logits, _ = bags.run(self.model, features.float())
         largest = bags.digits(labels).amax(1).to(logits.device)
-        return functional.cross_entropy(logits, largest, label_smoothing=preset.label_smoothing)
+        loss = functional.cross_entropy(logits, largest, label_smoothing=preset.label_smoothing)
+        loss.backward()
+        return {"loss": loss}
 
     def validate(self) -> dict[str, float]:
         features = self.model.encode(self.images[self.trained :])

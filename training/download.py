@@ -14,6 +14,8 @@ from heedful.model.errors import InputError
 
 
 def cache_folder() -> Path:
+    if chosen := os.environ.get("HEEDFUL_CACHE"):
+        return Path(chosen)
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "heedful"
 
 

@@ -7,20 +7,30 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from torch import Tensor
 from torch.optim import Optimizer
 
 from heedful.model import checkpoint
-from heedful.model.base import Model
 from heedful.model.errors import InputError
+from heedful.training.recipe import Recipe
+from heedful.training.team import Team
 
 SETTINGS, STATE = ".run.json", "training.safetensors"
 SAVED = ".saved"  # marks a run that has had a STATE
-FREE = ("schedule.save_every", "schedule.validate_every")  # they change no weight
+FREE = (  # settings that change no weight, but for rounding
+    "schedule.save_every",
+    "schedule.validate_every",
+    "schedule.report_every",
+    "micro_tokens",
+    "compile",
+    "skip",
+)
 
 
 def check_out(out: Path) -> None:
     """Refuse a folder that training would damage. Cheap, so call it before preparing data."""
-    if not (checkpoint.is_vacant(out) or (out / SETTINGS).exists()):
+    is_free = checkpoint.is_vacant(out) and not any((out / name).exists() for name in checkpoint.RECORDS)
+    if not (is_free or (out / SETTINGS).exists()):
         raise InputError(f"{out} exists and is not a training run: choose a new --out")
 
 
@@ -29,49 +39,66 @@ class RunState:
     """The weights, the optimizers and the step go into one file, so they always belong together."""
 
     out: Path
-    model: Model
+    recipe: Recipe
     optimizers: list[Optimizer]
-    settings: dict[str, Any]
 
-    def resume(self) -> int:
+    def resume(self, team: Team) -> int:
         """Load the run in `out`, or begin one. Returns the number of steps done."""
-        check_out(self.out)
-        if checkpoint.is_vacant(self.out):
-            self.out.mkdir(parents=True, exist_ok=True)
-            checkpoint.replace_file(self.out / SETTINGS, json.dumps(self.settings, indent=2).encode())
+        settings = self.recipe.preset.model_dump(mode="json") | {"data": self.recipe.data_digest}
+        leaders, tensors = team.by_leader(lambda: (settings, self._open(settings)))
+        if difference := _difference(leaders, settings):
+            raise InputError(f"every process needs the same command and data, but the first has {difference}")
+        if not tensors:
             return 0
-        try:
-            before, now = dict(_leaves(json.loads((self.out / SETTINGS).read_bytes()))), dict(_leaves(self.settings))
-        except (ValueError, AttributeError):
-            raise InputError(f"{self.out / SETTINGS} is damaged, so the run can't resume: choose a new --out") from None
-        if changed := [name for name in now if name not in FREE and before.get(name, now[name]) != now[name]]:
-            what = "other data" if changed[0] == "data" else f"{changed[0]}={before[changed[0]]}"
-            raise InputError(f"{self.out} holds a run with {what}: repeat its command to resume, or choose a new --out")
-        if not (self.out / STATE).exists():
-            if (self.out / SAVED).exists():
-                raise InputError(f"{self.out} has lost its {STATE}, so the run can't resume: choose a new --out")
-            return 0
-        tensors = checkpoint.read_tensors(self.out / STATE)
-        self.model.load_state_dict({name: tensors[f"model/{name}"] for name in self.model.state_dict()})
+        with torch.no_grad():
+            for name, tensor in self.recipe.state().items():
+                tensor.copy_(tensors[f"model/{name}"])
         for number, optimizer in enumerate(self.optimizers):
-            moments: dict[int, dict[str, torch.Tensor]] = {}
+            moments: dict[int, dict[str, Tensor]] = {}
             for path in (path for path in tensors if path.startswith(f"optimizer{number}/")):
                 _, parameter, name = path.split("/")
+                name = name.removesuffix("_buffer")  # as in the runs that 0.1.0 saved
                 moments.setdefault(int(parameter), {})[name] = tensors[path].clone()
             optimizer.load_state_dict(optimizer.state_dict() | {"state": moments})
         return int(tensors["step"])
 
     def save(self, step: int) -> None:
-        weights = self.model.state_dict()
-        if not all(tensor.isfinite().all() for tensor in weights.values()):
-            raise InputError(f"the weights are not finite at step {step}: lower the learning rate")
-        tensors = {"step": torch.tensor(step)} | {f"model/{name}": tensor for name, tensor in weights.items()}
+        tensors = {f"model/{name}": tensor for name, tensor in self.recipe.state().items()}
         for number, optimizer in enumerate(self.optimizers):
             for parameter, moments in optimizer.state_dict()["state"].items():
                 tensors |= {f"optimizer{number}/{parameter}/{name}": value for name, value in moments.items()}
-        self.model.save(self.out)
-        checkpoint.replace_file(self.out / STATE, checkpoint.pack_tensors(tensors))
+        if not all(tensor.isfinite().all() for tensor in tensors.values()):
+            raise InputError(f"the weights are not finite at step {step}: lower the learning rate")
+        self.recipe.save(self.out)
+        checkpoint.replace_file(self.out / STATE, checkpoint.pack_tensors(tensors | {"step": torch.tensor(step)}))
         (self.out / SAVED).touch()
+
+    def _open(self, settings: dict[str, Any]) -> dict[str, Tensor]:
+        """What was saved last, if anything."""
+        out = self.out
+        if checkpoint.is_vacant(out):
+            checkpoint.replace_file(out / SETTINGS, json.dumps(settings, indent=2).encode())
+            return {}
+        try:
+            difference = _difference(json.loads((out / SETTINGS).read_bytes()), settings)
+        except (ValueError, AttributeError):
+            raise InputError(f"{out / SETTINGS} is damaged, so the run can't resume: choose a new --out") from None
+        if difference:
+            raise InputError(f"{out} holds a run with {difference}: repeat its command, or choose a new --out")
+        if (out / STATE).exists():
+            return checkpoint.read_tensors(out / STATE)
+        if (out / SAVED).exists():
+            raise InputError(f"{out} has lost its {STATE}, so the run can't resume: choose a new --out")
+        return {}
+
+
+def _difference(theirs: dict[str, Any], ours: dict[str, Any]) -> str | None:
+    """The first of their settings that matters and is not ours."""
+    given = dict(_leaves(theirs))
+    for name, value in _leaves(ours):
+        if name not in FREE and given.get(name, value) != value:
+            return "other data or another tokenizer" if name == "data" else f"{name}={given[name]}"
+    return None
 
 
 def _leaves(fields: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

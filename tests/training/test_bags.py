@@ -8,6 +8,7 @@ import torch
 import heedful
 from heedful import InputError
 from heedful.cli import main
+from heedful.training import metrics
 from heedful.training.bag_eval import draw_bags, encode_as_served, measure
 from heedful.training.bags import BagRecipe, distort, lookalikes
 from heedful.training.mnist import load_mnist
@@ -44,6 +45,14 @@ def test_a_model_learns_from_bags_of_three_and_is_evaluated(data, tmp_path, caps
         return float(rows[0][2].rstrip("%"))
 
     assert any(accuracy(seed) > 95 for seed in range(3))
+
+
+@pytest.mark.gpu
+def test_a_model_learns_on_a_gpu(data, tmp_path):
+    larger = ["--set=model.channels=8", "--set=model.features=32", "--set=images=32"]
+    assert train(data, tmp_path / "run", "--device", "cuda", *larger, steps=250) == 0
+    rows = metrics.read(tmp_path / "run")
+    assert rows[-1]["loss"] < 0.6 * rows[0]["loss"]
 
 
 def test_an_interrupted_run_resumes_to_the_same_weights(data, tmp_path):

@@ -1,25 +1,31 @@
-import bz2
-import gzip
 import re
+import resource
 import shutil
+import socket
 import subprocess
 import sys
-import tarfile
+from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
+import tokenizers
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
+from filelock import FileLock
+from PIL import Image
 
 import heedful
 from heedful.cli import main
+from heedful.model import steps
 from heedful.model.lm import LanguageModel
-from heedful.training.lm import batches, scoring
-from heedful.training.lm.corpus import hold_out, read_documents
+from heedful.training import metrics
+from heedful.training.lm import batches, objective, scoring
+from heedful.training.lm.presets import choose
 from heedful.training.lm.recipe import LMRecipe
+from heedful.training.loop import LOCK
 from tests.live import wait_until
-from tests.tiny import TEXT, tiny_lm
+from tests.tiny import TEXT, tiny_tokenizer
+from tests.training.interrupts import interrupted_at
 
 SMALL = ["model.width=32", "model.hidden=32", "model.heads=2", "model.context=32", "batch_tokens=256"]
 
@@ -35,6 +41,14 @@ def command(corpus, out, *settings, steps=40):
     fields = [*SMALL, f"schedule.steps={steps}", "schedule.validate_every=10", "schedule.save_every=10", *settings]
     options = [word for field in fields for word in ("--set", field)]
     return ["train", "lm", "--preset", "tiny", "--device", "cpu", "--data", str(corpus), "--out", str(out), *options]
+
+
+def saved(run):
+    return [(run / name).read_bytes() for name in ("model.safetensors", "training.safetensors")]
+
+
+def column(run, name):
+    return [row[name] for row in metrics.read(run) if name in row]
 
 
 @pytest.mark.parametrize("operator", ["selective", "dilution", "softmax"])
@@ -83,19 +97,124 @@ def test_other_settings_data_or_files_are_never_overwritten(corpus, tmp_path, ca
 
 
 def test_a_loss_that_is_not_finite_leaves_the_last_checkpoint(corpus, tmp_path, monkeypatch, capsys):
-    loss = LMRecipe.loss
-    monkeypatch.setattr(LMRecipe, "loss", lambda it, step, rng: loss(it, step, rng) * (torch.nan if step > 12 else 1))
-    assert main(command(corpus, tmp_path / "run")) == 1
+    with interrupted_at(LMRecipe, 12):
+        main(command(corpus, run := tmp_path / "run"))
+    before, losses = saved(run), objective.losses
+    monkeypatch.setattr(objective, "losses", lambda *args, **options: losses(*args, **options) * torch.nan)
+    assert main(command(corpus, run)) == 1
     assert "the loss is nan by step 20" in capsys.readouterr().err
-    assert all(weight.isfinite().all() for weight in heedful.load(tmp_path / "run").parameters())
+    assert saved(run) == before
 
 
-def test_every_window_starts_with_bos(corpus, tmp_path, monkeypatch):
-    seen, features = [], LanguageModel.features
-    monkeypatch.setattr(LanguageModel, "features", lambda it, ids, **kw: seen.append(ids) or features(it, ids, **kw))
-    assert main(command(corpus, tmp_path / "run", "repeats.early=0.4", "curriculum=[[0.5, 16]]", steps=4)) == 0
+@pytest.mark.parametrize("full_at", ["metrics.jsonl", "model.safetensors", "training.safetensors"])
+def test_a_full_disk_leaves_a_run_that_resumes_exactly(corpus, tmp_path, capsys, full_at):
+    with interrupted_at(LMRecipe, 12):
+        main(command(corpus, run := tmp_path / "run", steps=20))
+    size, limits = (run / full_at).stat().st_size, resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size + 20 if full_at == "metrics.jsonl" else size - 20, limits[1]))
+    try:
+        code = main(command(corpus, run, steps=20))
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert code == 1
+    assert "The last checkpoint is whole" in capsys.readouterr().err
+    heedful.load(run)
+    assert main(command(corpus, run, steps=20)) == main(command(corpus, tmp_path / "whole", steps=20)) == 0
+    assert saved(run) == saved(tmp_path / "whole")
+    assert column(run, "loss") == column(tmp_path / "whole", "loss")
+
+
+def test_the_metrics_follow_the_curriculum(corpus, tmp_path):
+    assert (
+        main(command(corpus, run := tmp_path / "run", "curriculum=[[0.5, 24]]", "schedule.report_every=5", steps=20))
+        == 0
+    )
+    assert column(run, "step") == [5, 10, 15, 20]
+    assert column(run, "window") == [24, 24, 32, 32]
+    assert column(run, "tokens") == [1200, 2400, 2400 + 1280, 2400 + 2560]
+    assert len(column(run, "bits/byte")) == 2
+    assert 0 < column(run, "seconds")[0] < column(run, "seconds")[-1]
+    assert Image.open(run / "loss.png").format == "PNG"
+
+
+@pytest.mark.parametrize("bos", [True, False])
+def test_every_window_starts_with_bos_or_none_does(corpus, tmp_path, monkeypatch, bos):
+    seen, embed = [], LanguageModel.embed
+    monkeypatch.setattr(LanguageModel, "embed", lambda it, ids, step: seen.append(ids) or embed(it, ids, step))
+    words = command(corpus, tmp_path / "run", "repeats.early=0.4", "curriculum=[[0.5, 16]]", steps=4)
+    assert main(words if bos else [*words, "--no-bos"]) == 0
     assert [ids.shape for ids in seen[:4]] == [(16, 16), (16, 16), (8, 32), (8, 32)]
-    assert all((ids[:, 0] == 1).all() and (ids[:, 1:] != 1).all() for ids in seen)
+    assert all(((ids[:, 0] == 1) == bos).all() and (ids[:, 1:] != 1).all() for ids in seen)
+    assert heedful.load(tmp_path / "run").encode("") == [1] * bos
+
+
+def test_accumulation_and_two_processes_change_nothing(corpus, tmp_path):
+    """Seven windows divide evenly neither among the processes nor into micro-batches."""
+    fields = "batch_tokens=224", "memory_loss=0.1", "repeats.late=0.4", "schedule.report_every=1"
+    assert main(command(corpus, tmp_path / "one", *fields, steps=20)) == 0
+    with interrupted_at(LMRecipe, 12):
+        main(command(corpus, tmp_path / "two", *fields, "micro_tokens=96", steps=20))
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1"]
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        torchrun.append(f"--master-port={free.getsockname()[1]}")
+    words = command(corpus, tmp_path / "two", *fields, "micro_tokens=96", steps=20)
+    output = subprocess.run([*torchrun, "-m", "heedful", *words], stdout=subprocess.PIPE, text=True, check=True).stdout
+    assert output.count("resuming at step 10") == 1
+    for name in "loss", "memory loss", "gradient norm", "valid loss":
+        assert column(tmp_path / "two", name) == pytest.approx(column(tmp_path / "one", name), rel=2e-4)
+
+
+def test_the_memory_loss_makes_keys_die(corpus, tmp_path):
+    for weight in "1e-9", "3":
+        assert main(command(corpus, tmp_path / weight, f"memory_loss={weight}", steps=20)) == 0
+    assert column(tmp_path / "3", "memory loss")[-1] < 0.8 * column(tmp_path / "1e-9", "memory loss")[-1]
+
+
+@pytest.mark.parametrize("skip", [True, False])
+def test_skipping_can_be_turned_off(corpus, tmp_path, skip):
+    with mock.patch.object(steps, "selective", wraps=steps.selective) as selective:
+        assert main(command(corpus, tmp_path / "run", f"skip={str(skip).lower()}", steps=1)) == 0
+    assert selective.call_args_list[0].kwargs["skip"] is skip
+
+
+def test_a_run_that_0_1_0_saved_resumes_to_its_result(tmp_path, capsys):
+    """The folder holds that version's run after 6 of 12 steps, and its corpus. Left alone, it ended at 5.2025."""
+    old = shutil.copytree(Path(__file__).parent / "run-0.1.0", tmp_path / "old")
+    shape = "layers=1", "vocab_size=300", "width=8", "hidden=8", "head_dim=4", "context=64"
+    fields = *(f"model.{field}" for field in shape), "repeats.late=0.4", "memory_loss=0.1"
+    assert main(command(old / "books.tar.gz", old / "run", *fields, steps=12)) == 0
+    assert "resuming at step 6" in capsys.readouterr().out
+    assert column(old / "run", "valid loss")[-1] == pytest.approx(5.2025, abs=5e-4)
+
+
+def test_a_tokenizer_is_taken_by_file_or_by_name_and_kept_on_resuming(corpus, tmp_path, capsys):
+    pieces = tokenizers.ByteLevelBPETokenizer()
+    pieces.train_from_iterator(TEXT, 300, special_tokens=["<|endoftext|>"], show_progress=False)
+    pieces.save(str(file := tmp_path / "pieces.json"))
+    words = command(corpus, tmp_path / "run", "repeats.late=0.4", steps=2)
+    assert main([*words, "--tokenizer", str(file)]) == main(words) == 0
+    assert heedful.load(tmp_path / "run").tokenizer.encode(TEXT[0]) == pieces.encode(TEXT[0]).ids
+    assert main([*words, "--tokenizer", "selective"]) == 1
+    assert "another tokenizer" in capsys.readouterr().err
+
+
+@pytest.mark.hub
+def test_gpt2s_tokenizer_is_taken_by_hub_id(corpus, tmp_path):
+    assert main([*command(corpus, tmp_path / "run", steps=1), "--tokenizer", "openai-community/gpt2"]) == 0
+    assert heedful.load(tmp_path / "run").encode("Hello world") == [50256, 15496, 995]
+
+
+def test_the_209m_preset_has_the_published_size():
+    with torch.device("meta"):
+        model = LanguageModel(choose("209m").model, tiny_tokenizer())
+    assert sum(weight.numel() for weight in model.parameters()) == 208_540_416
+
+
+def test_two_commands_never_train_in_one_folder(corpus, tmp_path, capsys):
+    (run := tmp_path / "run").mkdir()
+    with FileLock(run / LOCK):
+        assert main(command(corpus, run)) == 1
+    assert "another process is training" in capsys.readouterr().err
 
 
 def test_validation_text_inside_the_data_is_not_trained_on(corpus, tmp_path, capsys):
@@ -110,59 +229,9 @@ def test_too_little_text_is_explained(tmp_path, capsys):
     assert "fewer than one window of 32" in capsys.readouterr().err
 
 
-def test_files_folders_and_archives_give_the_same_documents(tmp_path, capsys):
-    books = tmp_path / "books"
-    (books / "more").mkdir(parents=True)
-    (books / "a.TXT").write_bytes(b"\xef\xbb\xbfCaf\xc3\xa9\r\nopen\r\n")
-    (books / "b.txt.gz").write_bytes(gzip.compress(b"Second"))
-    (books / "more/c.md.bz2").write_bytes(bz2.compress(b"Third"))
-    for junk in "._a.txt", "cover.png", "empty.txt":
-        (books / junk).write_bytes(b"" if junk == "empty.txt" else b"\0\5\xff")
-    archives = [shutil.make_archive(tmp_path / "all", kind, books) for kind in ("zip", "xztar", "tar")]
-    archives.append("all.zip.gz")
-    (tmp_path / "all.zip.gz").write_bytes(gzip.compress((tmp_path / "all.zip").read_bytes()))
-    (books / "more").rename(tmp_path / "elsewhere")
-    (books / "more").symlink_to(tmp_path / "elsewhere")
-    for paths in [books], [books / "a.TXT", books / "b.txt.gz", books / "more"], *([tmp_path / it] for it in archives):
-        assert read_documents(paths) == ["Café\nopen\n", "Second", "Third"]
-    assert "1 × '.png'" in capsys.readouterr().err
-
-
-@pytest.mark.parametrize(
-    ("name", "content", "message"),
-    [
-        ("latin.txt", b"one\ncaf\xe9", "latin.txt, line 2: not UTF-8"),
-        ("wide.txt", "text".encode("utf-16-le"), "UTF-16"),
-        ("blank.txt", b" \n", "found no text"),
-        ("cut.txt.gz", gzip.compress(b"text" * 99)[:-9], "cut.txt.gz can't be read"),
-        ("fake.zip", b"text", "fake.zip can't be read"),
-        ("fake.tar.xz", b"text", "fake.tar.xz can't be read"),
-    ],
-)
-def test_a_bad_file_is_named(tmp_path, name, content, message):
-    (tmp_path / name).write_bytes(content)
-    with pytest.raises(heedful.InputError, match=message):
-        read_documents([tmp_path / name])
-
-
-def test_a_bad_member_is_named_with_its_archive(tmp_path):
-    (tmp_path / "bad.txt").write_bytes(b"\xe9")
-    with tarfile.open(tmp_path / "books.tar", "w") as archive:
-        archive.add(tmp_path / "bad.txt", "in/bad.txt")
-    with pytest.raises(heedful.InputError, match=r"books\.tar/in/bad\.txt, line 1"):
-        read_documents([tmp_path / "books.tar"])
-
-
-@given(st.lists(st.text("ab", min_size=1, max_size=50), min_size=1), st.floats(0, 0.9))
-def test_holding_out_loses_and_repeats_nothing(documents, share):
-    train, valid = hold_out(documents, share)
-    assert "".join(train + valid) == "".join(documents)
-    assert len("".join(valid)) == max(1, int(len("".join(documents)) * share))
-
-
 def test_planted_strings_appear_twice_in_half_of_the_windows():
     rng, windows = np.random.default_rng(0), np.zeros((4, 1200), np.int64)
-    batches.plant_repeats(windows, np.arange(1000, 9000), 9000, 0.2, rng)
+    batches.plant_repeats(windows, np.arange(1000, 9000), np.arange(259, 9000), 0.2, 12, rng)
     planted = windows[windows.any(1)]
     assert len(planted) == 2
     for window in planted:
@@ -170,21 +239,11 @@ def test_planted_strings_appear_twice_in_half_of_the_windows():
         assert counts[strings.any(1)].tolist() == [2] * 20
 
 
-def test_eval_loss_scores_every_byte_once(tmp_path, capsys):
-    model = tiny_lm()
-    model.embedding.weight.zero_()  # every token is then equally likely
-    model.save(tmp_path / "model")
-    (path := tmp_path / "text.txt").write_text(text := " é ".join(TEXT * 3))
-    assert main(["eval", "loss", "--model", str(tmp_path / "model"), "--data", str(path), "--window", "16"]) == 0
-    tokens, _, bits = capsys.readouterr().out.splitlines()[1].split()[2:5]
-    assert int(tokens) == len(model.tokenizer.encode(text))
-    assert float(bits) == pytest.approx(int(tokens) * np.log2(len(model.tokenizer)) / len(text.encode()), abs=1e-3)
-
-
 @pytest.mark.gpu
-@pytest.mark.parametrize("operator", ["selective", "dilution"])
-def test_it_learns_on_the_fused_kernels(corpus, tmp_path, capsys, operator):
-    words = command(corpus, tmp_path / "run", "model.head_dim=64", "memory_loss=0.02")
-    assert main([*words, "--device", "cuda", "--operator", operator]) == 0
-    losses = [float(loss) for loss in re.findall(r"valid loss (\S+)", capsys.readouterr().out)]
+def test_compiled_graphs_train_as_plain_calls_do(corpus, tmp_path):
+    fields = "model.head_dim=64", "model.context=256", "batch_tokens=2048", "micro_tokens=1024", "memory_loss=0.02"
+    for compiled in "true", "false":
+        assert main([*command(corpus, tmp_path / compiled, *fields, f"compile={compiled}"), "--device", "cuda"]) == 0
+    losses = column(tmp_path / "true", "loss")
     assert losses[-1] < 0.6 * losses[0]
+    assert losses == pytest.approx(column(tmp_path / "false", "loss"), rel=0.05)

@@ -9,11 +9,11 @@ from hypothesis import strategies as st
 import heedful
 from heedful.cli import main
 from heedful.model.translation.vocabulary import PAD
+from heedful.training.muon import Muon
 from heedful.training.translation.augment import Augmenter
 from heedful.training.translation.batches import Batches
 from heedful.training.translation.evaluate import HeldOut
 from heedful.training.translation.lexicon import Lexicon
-from heedful.training.translation.muon import BatchedMuon
 from heedful.training.translation.recipe import TranslatorRecipe
 from tests.training.interrupts import interrupted_at
 
@@ -139,7 +139,7 @@ def test_batched_muon_matches_torch():
     torch.manual_seed(0)
     ours = [torch.randn(shape) for shape in [(8, 16), (8, 16), (16, 8), (1, 8)]]
     theirs, before = ([weight.clone() for weight in ours] for _ in range(2))
-    optimizers = BatchedMuon(ours, 0.1, 0.1), torch.optim.Muon(theirs, 0.1, 0.1, adjust_lr_fn="match_rms_adamw")
+    optimizers = Muon(ours, 0.1, 0.1), torch.optim.Muon(theirs, 0.1, 0.1, adjust_lr_fn="match_rms_adamw")
     for _ in range(3):
         for mine, other in zip(ours, theirs, strict=True):
             mine.grad = torch.randn_like(mine)

@@ -1,57 +1,47 @@
-"""From documents to training windows."""
-
-from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+"""From a corpus's tokens to windows."""
 
 import numpy as np
-from numpy.typing import NDArray
-from tqdm import tqdm
+from numpy.lib.stride_tricks import sliding_window_view
 
-from heedful.model.tokenizer import RESERVED, Tokenizer
+from heedful.training.lm.tokens import Tokens
 
-Tokens = NDArray[np.integer]
-
-SAMPLE = 20_000_000  # characters that a tokenizer is trained on
-LINE = 2000  # characters; SentencePiece wants short lines
-REPEAT = 12  # tokens in a planted string
-
-
-def train_tokenizer(documents: Sequence[str], vocab_size: int) -> Tokenizer:
-    """Train on evenly spaced lines, so that the same corpus gives the same tokenizer."""
-    lines = [
-        line[start : start + LINE]
-        for document in documents
-        for line in document.split("\n")
-        for start in range(0, len(line), LINE)
-    ]
-    return Tokenizer.train(lines[:: 1 + sum(map(len, lines)) // SAMPLE], vocab_size)
-
-
-def tokenize(documents: Sequence[str], tokenizer: Tokenizer) -> Tokens:
-    """All documents in a row, each followed by EOS."""
-    dtype = np.min_scalar_type(len(tokenizer))
-    with ThreadPoolExecutor(4) as pool:  # SentencePiece uses every core, but not while Python gathers its results
-        arrays = pool.map(lambda document: np.array([*tokenizer.encode(document), tokenizer.eos], dtype), documents)
-        return np.concatenate(list(tqdm(arrays, "tokenizing", len(documents), unit="file", disable=None, leave=False)))
+SCAN = 2**24  # tokens that are searched at once
 
 
 def draw(tokens: Tokens, count: int, length: int, rng: np.random.Generator) -> Tokens:
     """[count, length] runs of tokens from random places."""
-    starts = rng.integers(len(tokens) - length + 1, size=(count, 1))
-    return np.asarray(tokens[starts + np.arange(length)], np.int64)
+    starts = rng.integers(len(tokens) - length + 1, size=count)
+    return np.asarray(sliding_window_view(tokens, length)[starts], np.int64)
 
 
-def plant_repeats(windows: Tokens, tokens: Tokens, vocab_size: int, share: float, rng: np.random.Generator) -> None:
+def plant_repeats(
+    windows: Tokens, tokens: Tokens, ordinary: Tokens, share: float, size: int, rng: np.random.Generator
+) -> None:
     """In half of the windows, write strings twice, so that `share` of the tokens can be copied from further back.
 
-    A string is text from elsewhere in the corpus, with anything from none to all of its tokens made random.
+    A string is `size` tokens from elsewhere in the corpus, with anything from none to all of them swapped for random
+    `ordinary` ones.
     """
     length = windows.shape[1]
-    strings = int(length * share / REPEAT)
+    strings = int(length * share / size)
     if not strings:
         return
     for window in windows[rng.integers(2) :: 2]:
-        noise = rng.integers(min(RESERVED, vocab_size - 1), vocab_size, (strings, REPEAT))
-        is_noise = rng.random((strings, REPEAT)) < rng.random((strings, 1))
-        places = rng.permutation(length // REPEAT)[: 2 * strings].reshape(2, strings, 1) * REPEAT
-        window[places + np.arange(REPEAT)] = np.where(is_noise, noise, draw(tokens, strings, REPEAT, rng))
+        noise = ordinary[rng.integers(len(ordinary), size=(strings, size))]
+        is_noise = rng.random((strings, size)) < rng.random((strings, 1))
+        places = rng.permutation(length // size)[: 2 * strings].reshape(2, strings, 1) * size
+        window[places + np.arange(size)] = np.where(is_noise, noise, draw(tokens, strings, size, rng))
+
+
+def spread(tokens: Tokens, separator: int, length: int, overlap: int, most: int) -> list[Tokens]:
+    """Cut each document into windows of `overlap + length`, and take every so many, to about `most` tokens in all."""
+    scans = range(0, len(tokens), SCAN)
+    ends = np.concatenate([at + np.flatnonzero(tokens[at : at + SCAN] == separator) for at in scans])
+    starts = np.append(0, ends[:-1] + 1)
+    sizes = np.maximum(ends - starts - overlap, 0)
+    before = np.append(0, np.cumsum(-(-sizes // length)))  # the windows that precede each document
+    chosen = np.arange(0, before[-1], 1 + max(0, sizes.sum() - 1) // most)
+    documents = before.searchsorted(chosen, side="right") - 1
+    firsts = starts[documents] + (chosen - before[documents]) * length
+    lasts = np.minimum(firsts + overlap + length, ends[documents])
+    return [np.array(tokens[first:last], np.int64) for first, last in zip(firsts, lasts, strict=True)]

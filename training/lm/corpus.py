@@ -1,104 +1,74 @@
-"""Reading a corpus: text files, folders and archives. Each file is one document."""
+"""Reading a corpus. A text file is a document, and so is each line of a JSON Lines file."""
 
-import bz2
-import gzip
-import io
-import lzma
-import os
-import sys
-import tarfile
-import zipfile
-import zlib
-from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+import json
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path, PurePath
+from typing import IO
 
 from heedful.model.errors import InputError
-from heedful.model.textfile import decode_text
+from heedful.model.textfile import decode_blocks
+from heedful.training.lm.files import JSON_LINES, Files, kind, reading
 
-TEXT = (".txt", ".text", ".md", ".rst")
-TAR = (".tar", ".tgz")
-UNPACK: dict[str, Callable[[bytes], bytes]] = {".gz": gzip.decompress, ".xz": lzma.decompress, ".bz2": bz2.decompress}
-DAMAGE = (tarfile.TarError, zipfile.BadZipFile, gzip.BadGzipFile, lzma.LZMAError, zlib.error, EOFError, RuntimeError)
+FIELD = "text"
+
+Document = tuple[str, Iterable[str]]  # its name, and its text in blocks, to be read before the next document
 
 
 def read_documents(paths: Sequence[Path]) -> list[str]:
-    """A file that is named is read whatever its suffix. In folders and archives, only TEXT files are."""
-    left_out: list[PurePath] = []
-    files = [file for path in paths for file in _files(path, left_out)]
-    with ThreadPoolExecutor() as pool:  # decompression runs without the GIL
-        documents = [text for texts in pool.map(lambda file: _read(file, left_out), files) for text in texts]
-    others = Counter(path.suffix or "no suffix" for path in sorted(left_out))
-    if others:
-        counts = ", ".join(f"{count} × {suffix!r}" for suffix, count in others.most_common(8))
-        print(f"left out files that are not {', '.join(TEXT)}: {counts}", file=sys.stderr)
-    if not documents:
-        raise InputError(f"found no text in {', '.join(map(str, paths))}")
-    return documents
+    return [text for _, text in read_named(paths)]
 
 
-def hold_out(documents: Sequence[str], share: float) -> tuple[list[str], list[str]]:
-    """Split off the last `share` of the characters."""
-    train, valid, wanted = list(documents), [], max(1, int(sum(map(len, documents)) * share))
-    while wanted:
-        last = train.pop()
-        valid.append(last[-wanted:])
-        if len(last) > wanted:
-            train.append(last[:-wanted])
-        wanted -= len(valid[-1])
-    return train, valid[::-1]
+def read_named(paths: Sequence[Path]) -> Iterator[tuple[str, str]]:
+    """The name and the text of each document that is not blank."""
+    found = False
+    for name, blocks in stream(Files(paths)):
+        if (text := "".join(blocks)).strip():
+            found = True
+            yield name, text
+    if not found:
+        raise no_text(paths)
 
 
-def _kind(path: PurePath) -> str:
-    """The suffix beneath any compression."""
-    return (path.with_suffix("") if path.suffix.lower() in UNPACK else path).suffix.lower()
+def stream(files: Files, scratch: Path | None = None) -> Iterator[Document]:
+    """Every document, without ever holding a whole file."""
+    for name, file in files.open(scratch):
+        if kind(PurePath(name)) in (*JSON_LINES, ".json"):
+            yield from _records(name, file)
+        else:
+            yield name, _blocks(name, file, whole_lines=False)
 
 
-def _unpacked(name: str, content: bytes) -> bytes:
-    return UNPACK.get(PurePath(name).suffix.lower(), bytes)(content)
+def no_text(paths: Sequence[Path]) -> InputError:
+    return InputError(f"found no text in {', '.join(map(str, paths))}")
 
 
-def _wanted(name: PurePath, kinds: tuple[str, ...], left_out: list[PurePath]) -> bool:
-    if any(part.startswith((".", "__MACOSX")) and part != ".." for part in name.parts):
-        return False
-    if _kind(name) not in kinds:
-        left_out.append(name)
-    return _kind(name) in kinds
+def _blocks(name: str, file: IO[bytes], whole_lines: bool) -> Iterator[str]:
+    with reading(name):
+        yield from decode_blocks(file, name, whole_lines=whole_lines)
 
 
-def _files(path: Path, left_out: list[PurePath]) -> list[Path]:
-    if not path.exists():
-        raise InputError(f"{path} does not exist")
-    if not path.is_dir():
-        return [path]
-    found = sorted(Path(folder, name) for folder, _, names in os.walk(path, followlinks=True) for name in names)
-    unique = {file.resolve(): file for file in reversed(found)}  # links can lead to a file twice
-    return [
-        file for file in sorted(unique.values()) if _wanted(file.relative_to(path), (*TEXT, *TAR, ".zip"), left_out)
-    ]
+def _records(name: str, file: IO[bytes]) -> Iterator[Document]:
+    lines = (line for block in _blocks(name, file, whole_lines=True) for line in block.removesuffix("\n").split("\n"))
+    for number, line in enumerate(lines, 1):
+        if line.strip():
+            place = f"{name}, line {number}"
+            yield place, [_text_of(line, place)]
 
 
-def _read(path: Path, left_out: list[PurePath]) -> list[str]:
+def _text_of(line: str, place: str) -> str:
     try:
-        contents = [(name, _unpacked(name, content)) for name, content in sorted(_members(path, left_out))]
-    except (*DAMAGE, OSError, ValueError) as error:
-        raise InputError(f"{path} can't be read: {str(error).splitlines()[0].rstrip(':')}") from None
-    return [text for name, content in contents if (text := decode_text(content, name)).strip()]
-
-
-def _members(path: Path, left_out: list[PurePath]) -> Iterator[tuple[str, bytes]]:
-    """Archives are read in memory, never extracted."""
-    if _kind(path) in TAR:
-        with tarfile.open(path) as tar:
-            for member in tar:
-                if member.isfile() and _wanted(PurePath(member.name), TEXT, left_out):
-                    file = tar.extractfile(member)
-                    yield f"{path}/{member.name}", file.read() if file else b""
-    elif _kind(path) == ".zip":
-        with zipfile.ZipFile(io.BytesIO(_unpacked(path.name, path.read_bytes()))) as archive:
-            for entry in archive.infolist():
-                if not entry.is_dir() and _wanted(PurePath(entry.filename), TEXT, left_out):
-                    yield f"{path}/{entry.filename}", archive.read(entry)
-    else:
-        yield str(path), path.read_bytes()
+        record = json.loads(line.removeprefix("\ufeff"), strict=False)  # joined files keep their byte order marks
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{place}: not one JSON object a line ({getattr(error, 'msg', error)})") from None
+    if not isinstance(record, dict):
+        raise InputError(f'{place}: expected one object a line, such as {{"{FIELD}": "…"}}')
+    if FIELD not in record:
+        raise InputError(f'{place}: there is no "{FIELD}" field, only {str(list(record))[:200]}')
+    text = "" if record[FIELD] is None else record[FIELD]
+    if not isinstance(text, str):
+        raise InputError(f'{place}: "{FIELD}" must be a string')
+    try:
+        text.encode()
+    except UnicodeEncodeError as error:
+        raise InputError(f'{place}: "{FIELD}" has a lone surrogate at character {error.start}') from None
+    return text

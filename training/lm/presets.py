@@ -1,12 +1,16 @@
 """The settings of a language model's run."""
 
+import math
+from collections.abc import Iterable
+from itertools import pairwise
 from typing import Annotated
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
 from heedful.model.config import Config
+from heedful.model.errors import InputError
 from heedful.model.lm_config import LMConfig
-from heedful.training.loop import Preset, Schedule
+from heedful.training.recipe import Preset, Schedule
 
 Share = Annotated[float, Field(ge=0, le=1)]
 
@@ -17,11 +21,16 @@ class Repeats(Config):
     early: float = Field(default=0.4, ge=0, le=0.45)  # the share of a window's tokens that repeat an earlier string
     late: float = Field(default=0.05, ge=0, le=0.45)
     switch: Share = 0.25  # of the steps, after which `late` holds
+    length: PositiveInt = 12  # tokens in a string
+
+    def share(self, progress: float) -> float:
+        return self.early if progress < self.switch else self.late
 
 
 class LMPreset(Preset):
-    model: LMConfig  # vocab_size is a ceiling: a small corpus yields fewer pieces
-    batch_tokens: PositiveInt
+    model: LMConfig  # vocab_size is the most pieces to learn; the model gets its tokenizer's size
+    batch_tokens: PositiveInt  # in a step, over all processes
+    micro_tokens: PositiveInt = 65536  # that a process holds at once; it accumulates the gradients of the rest
     curriculum: tuple[tuple[Share, PositiveInt], ...] = ()  # (until this share of the steps, window); then `context`
     repeats: Repeats = Repeats()
     memory_loss: NonNegativeFloat = 0.0  # the weight of selective layers' mean relu(1 - F / 16)
@@ -30,17 +39,33 @@ class LMPreset(Preset):
     other_lr: PositiveFloat = 5e-3  # AdamW, for the embedding and the gains
     weight_decay: NonNegativeFloat = 0.05
     valid_tokens: PositiveInt = 400_000  # scored at each validation, in windows spread over the held-out text
+    skip: bool = True  # whether selective layers leave out dead keys
+    compile: bool = True  # on a GPU: torch.compile and CUDA graphs
 
     def window(self, step: int) -> int:
         lengths = [length for until, length in self.curriculum if step < until * self.schedule.steps]
         return min([*lengths, self.model.context])
+
+    def windows(self, length: int) -> int:
+        """How many make a batch."""
+        return max(1, self.batch_tokens // length)
+
+    def tokens(self, steps: int) -> int:
+        """How many the first `steps` train on."""
+        changes = sorted(min(steps, math.ceil(until * self.schedule.steps)) for until, _ in self.curriculum)
+        phases = ((last - first, self.window(first)) for first, last in pairwise([0, *changes, steps]))
+        return sum(count * self.windows(length) * length for count, length in phases)
+
+    def memory_weight(self, step: int) -> float:
+        progress = step / self.schedule.steps
+        return self.memory_loss * (progress / self.memory_ramp if progress < self.memory_ramp else 1)
 
 
 def small() -> LMPreset:
     """The shipped models: 8M parameters at 16K. Wants a GPU."""
     return LMPreset(
         model=LMConfig(vocab_size=8192, layers=8, width=256, hidden=640, heads=4, context=16384),
-        schedule=Schedule(steps=1500, validate_every=300, save_every=300),
+        schedule=Schedule(steps=1500, report_every=25, validate_every=300, save_every=300),
         batch_tokens=65536,
         curriculum=((0.25, 1024), (0.6, 2048)),
         memory_loss=0.02,
@@ -60,4 +85,29 @@ def tiny() -> LMPreset:
     )
 
 
-PRESETS = {"small": small, "tiny": tiny}
+def published() -> LMPreset:
+    """Royer Research Labs' network of 209M parameters, at 16K, for their 4.2B tokens. The optimizers are ours."""
+    shape = {"vocab_size": 50304, "layers": 24, "width": 768, "hidden": 2048, "heads": 12, "context": 16384}
+    parts = {"norm": "layer", "norm_eps": 1e-5, "embedding_norm": False, "qk_norm": False, "key_shift": False}
+    return LMPreset(
+        model=LMConfig.parse(shape | parts),
+        schedule=Schedule(steps=32_000, warmup=300, validate_every=500, save_every=500),
+        batch_tokens=131_072,
+        micro_tokens=32768,
+        repeats=Repeats(early=0, late=0),
+        matrix_lr=1e-3,
+        other_lr=1e-3,
+        weight_decay=0.1,
+    )
+
+
+PRESETS = {"small": small, "tiny": tiny, "209m": published}
+
+
+def choose(name: str, operator: str | None = None, overrides: Iterable[str] = ()) -> LMPreset:
+    """A preset with `operator` in every layer, and then with assignments such as "schedule.seed=1" applied."""
+    if name not in PRESETS:
+        raise InputError(f"there is no preset named {name!r}; choose from {', '.join(PRESETS)}")
+    chosen = [f'model.operators=["{operator}"]'] if operator else []
+    positions = ["model.positions=rope"] if operator == "softmax" else []
+    return PRESETS[name]().override([*chosen, *positions, *overrides])

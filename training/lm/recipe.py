@@ -1,67 +1,99 @@
 """What is particular to training a language model."""
 
-from collections.abc import Sequence
+import math
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.optim import AdamW, Muon, Optimizer
+from torch.optim import AdamW, Optimizer
 
+from heedful.model.devices import upload
 from heedful.model.errors import InputError
 from heedful.model.lm import LanguageModel
-from heedful.model.tokenizer import Tokenizer
-from heedful.training.lm import batches, scoring
+from heedful.training.graphs import Graphs
+from heedful.training.lm import batches, objective, scoring
 from heedful.training.lm.presets import LMPreset
-from heedful.training.loop import Recipe, digest
+from heedful.training.lm.tokens import Corpus, Tokens, separator
+from heedful.training.muon import Muon
+from heedful.training.recipe import Recipe
+from heedful.training.team import Team
 
 
 class LMRecipe(Recipe):
+    divides_batches = True
     preset: LMPreset
     model: LanguageModel
 
-    def __init__(
-        self, preset: LMPreset, train: Sequence[str], valid: Sequence[str], tokenizer: Tokenizer, device: torch.device
-    ) -> None:
-        self.preset, context = preset, preset.model.context
-        self.tokens = batches.tokenize(train, tokenizer)
-        if len(self.tokens) < context:
+    def __init__(self, preset: LMPreset, model: LanguageModel, corpus: Corpus) -> None:
+        self.preset, self.model, self.data_digest = preset, model, corpus.digest
+        self._tokens, self._team, context = corpus.train, Team.find(), preset.model.context
+        self._extra = int(model.bos is None)  # without BOS, a window begins with a token that is only read
+        if len(corpus.train) < context + self._extra:
             raise InputError(
-                f"the training text has {len(self.tokens)} tokens, fewer than one window of {context}: "
+                f"the training text has {len(corpus.train)} tokens, fewer than one window of {context}: "
                 "bring more, or lower model.context"
             )
-        self.data_digest = digest([tokenizer.file, self.tokens.tobytes()])
-        torch.manual_seed(preset.schedule.seed)
-        self.model = LanguageModel(preset.model.model_copy(update={"vocab_size": len(tokenizer)}), tokenizer).to(device)
-        windows = scoring.cut(self.model, valid, context)
-        self.valid = windows[:: 1 + (sum(map(len, windows)) - 1) // preset.valid_tokens]
+        if preset.windows(context) < self._team.size:
+            raise InputError(
+                f"{self._team.size} processes can't share a batch of {preset.windows(context)} windows: "
+                f"set batch_tokens={self._team.size * context} or more"
+            )
+        windows = batches.spread(corpus.valid, separator(corpus.tokenizer), context, self._extra, preset.valid_tokens)
+        if not windows:
+            raise InputError("the validation text is too short to score: bring more")
+        self._valid = [torch.from_numpy(window) for window in windows]
+        self._ordinary = np.array(corpus.tokenizer.ordinary)
+        self._measures = preset.memory_loss > 0 and "selective" in model.config.operators
+        # On a CPU, compiling needs a C++ compiler and takes longer than it saves.
+        self._graphs = Graphs(self._accumulate) if preset.compile and model.device.type == "cuda" else None
+        self._last_shape: tuple[int, ...] = ()
 
     def optimizers(self) -> list[Optimizer]:
-        preset, matrices = self.preset, [weight for weight in self.model.blocks.parameters() if weight.ndim == 2]
-        others = [self.model.embedding.weight, *(weight for weight in self.model.parameters() if weight.ndim == 1)]
+        preset, inside = self.preset, set(self.model.blocks.parameters())
+        matrices = [weight for weight in self.model.blocks.parameters() if weight.ndim == 2]
+        others = [weight for weight in self.model.parameters() if weight.ndim != 2 or weight not in inside]
         return [
-            Muon(matrices, preset.matrix_lr, preset.weight_decay, adjust_lr_fn="match_rms_adamw"),
+            Muon(matrices, preset.matrix_lr, preset.weight_decay),
             AdamW(others, preset.other_lr, betas=(0.9, 0.95), weight_decay=0, fused=True),
         ]
 
-    def loss(self, step: int, rng: np.random.Generator) -> Tensor:
-        preset, length, progress = self.preset, self.preset.window(step), step / self.preset.schedule.steps
-        windows = batches.draw(self.tokens, max(1, preset.batch_tokens // length), length, rng)
-        share = preset.repeats.early if progress < preset.repeats.switch else preset.repeats.late
-        batches.plant_repeats(windows, self.tokens, self.model.config.vocab_size, share, rng)
-        memory: list[Tensor] | None = [] if preset.memory_loss else None
-        with self._autocast():
-            on_device = torch.from_numpy(windows).to(self.model.device, non_blocking=True)
-            loss = scoring.window_loss(self.model, on_device, memory)
-        if memory:
-            ramp = progress / preset.memory_ramp if progress < preset.memory_ramp else 1
-            penalty = preset.memory_loss * ramp * torch.stack(memory).mean()
-            loss = loss + (penalty - penalty.detach())  # it steers, but the loss that is shown stays the text's
-        return loss
+    def backward(self, step: int, rng: np.random.Generator) -> dict[str, Tensor]:
+        """Every process draws the whole batch and takes its share, so their number does not change the run."""
+        batch, preset, device = self.batch(step, rng), self.preset, self.model.device
+        mine = batch[self._team.rank :: self._team.size]
+        parts = np.array_split(mine, math.ceil(len(mine) / max(1, preset.micro_tokens // preset.window(step))))
+        run = self._accumulate
+        if self._graphs:
+            run = self._graphs.replay if batch.shape == self._last_shape else self._graphs.warm_up
+            self._last_shape = batch.shape
+        weights = (np.array([len(part) / len(batch), preset.memory_weight(step)], np.float32) for part in parts)
+        shares = [run(upload(part, device), upload(pair, device)) for part, pair in zip(parts, weights, strict=True)]
+        text, memory = torch.stack(shares).sum(0)
+        return {"loss": text, "memory loss": memory} if self._measures else {"loss": text}
+
+    def batch(self, step: int, rng: np.random.Generator) -> Tokens:
+        """[windows, 1 + length]. The model reads all but the last token of each, and predicts all but the first."""
+        preset, length, bos = self.preset, self.preset.window(step), self.model.bos
+        windows = batches.draw(self._tokens, preset.windows(length), length + self._extra, rng)
+        share = preset.repeats.share(step / preset.schedule.steps)
+        batches.plant_repeats(windows, self._tokens, self._ordinary, share, preset.repeats.length, rng)
+        return windows if bos is None else np.pad(windows, ((0, 0), (1, 0)), constant_values=bos)
 
     def validate(self) -> dict[str, float]:
-        with self._autocast():
-            found = scoring.score(self.model, self.valid)
+        with objective.precision(self.model.device):
+            found = scoring.score(self.model, self._valid)
         return {"valid loss": found.loss, "bits/byte": found.bits_per_byte}
 
-    def _autocast(self) -> torch.autocast:
-        return torch.autocast(self.model.device.type, torch.bfloat16, enabled=self.model.device.type == "cuda")
+    def counts(self, steps: int) -> dict[str, int]:
+        return {"tokens": self.preset.tokens(steps), "window": self.preset.window(steps - 1)}
+
+    def startup_seconds(self) -> float:
+        return self._graphs.seconds if self._graphs else 0.0
+
+    def _accumulate(self, sequences: Tensor, weights: Tensor) -> Tensor:
+        """One micro-batch. `weights` holds its share of the batch, and the weight of the memory loss."""
+        share, memory_weight = weights
+        run = objective.compiled_block() if self._graphs else objective.run_block
+        both = share * objective.losses(self.model, sequences, skip=self.preset.skip, measure=self._measures, run=run)
+        (both[0] + memory_weight * both[1]).backward()
+        return both.detach()

@@ -15,12 +15,12 @@ from heedful.model.errors import InputError
 from heedful.model.translation.network import NetworkConfig
 from heedful.model.translation.recurrent import RecurrentTranslator, TranslatorConfig
 from heedful.model.translation.vocabulary import PAD, START, Vocabulary
-from heedful.training.loop import Preset, Recipe, Schedule, digest
+from heedful.training.muon import Muon
+from heedful.training.recipe import Preset, Recipe, Schedule, digest
 from heedful.training.translation.augment import Augmenter
 from heedful.training.translation.batches import Batches
 from heedful.training.translation.evaluate import HeldOut
 from heedful.training.translation.lexicon import Lexicon
-from heedful.training.translation.muon import BatchedMuon
 from heedful.training.translation.pairs import Pair
 
 
@@ -106,11 +106,11 @@ class TranslatorRecipe(Recipe):
         vectors = [weight for weight in self.model.parameters() if weight.ndim == 1]
         groups = [{"params": [table], "weight_decay": decay}, {"params": vectors, "weight_decay": 0}]
         return [
-            BatchedMuon(matrices, rate, decay),
+            Muon(matrices, rate, decay),
             torch.optim.AdamW(groups, rate, betas=(0.9, 0.98), fused=True),
         ]
 
-    def loss(self, step: int, rng: np.random.Generator) -> Tensor:
+    def backward(self, step: int, rng: np.random.Generator) -> dict[str, Tensor]:
         source, target = self._batches.at(step)
         network = self.model.network
         # cuDNN's attention plans anew for each shape, and every length of batch is a new shape.
@@ -122,7 +122,9 @@ class TranslatorRecipe(Recipe):
             )
         losses = losses.view_as(target) + self.preset.guidance * self._lexicon.loss(weights, source, target)
         real = target != PAD
-        return (losses * real).sum() / real.sum()
+        loss = (losses * real).sum() / real.sum()
+        loss.backward()
+        return {"loss": loss}
 
     def validate(self) -> dict[str, float]:
         """Greedy decoding, which is quicker than beam search and a little worse."""

@@ -1,4 +1,4 @@
-"""Muon for many small matrices."""
+"""The Muon optimizer, for the matrices inside a model."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -11,7 +11,7 @@ from torch.optim import Optimizer
 MOMENTUM = 0.95
 
 
-class BatchedMuon(Optimizer):
+class Muon(Optimizer):
     """`torch.optim.Muon` with `adjust_lr_fn="match_rms_adamw"`, but matrices of one shape are updated together.
 
     One by one, a small model's update takes about as many kernel launches as its forward and backward passes.
