@@ -1,0 +1,1 @@
+"""`heedful serve --replicas`: copies of the application behind one port, on Ray Serve."""
