@@ -1,0 +1,106 @@
+import json
+import shutil
+
+import pytest
+
+from heedful.cli import main
+from heedful.training.evals import needle
+from heedful.training.study import run
+from heedful.training.study.plan import RUNS
+from heedful.training.study.questions import QUESTIONS
+from heedful.training.study.record import read_records
+from tests.training.evals.conftest import prose
+
+SIZES = ["model.layers=1", "model.width=16", "model.hidden=16", "model.heads=1", "model.head_dim=8", "model.context=32"]
+SIZES += ["schedule.steps=2", "batch_tokens=64"]
+
+
+@pytest.fixture(scope="module")
+def data(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("study") / "texts"
+    folder.mkdir()
+    (folder / "first.txt").write_text(prose(900))
+    (folder / "second.txt").write_text(prose(900, 1))
+    return folder
+
+
+def study(data, out, *more):
+    words = ["study", "--data", data, "--out", out, "--preset", "tiny", "--tokenizer", "selective", "--lengths", 96]
+    return main([*map(str, words), *(f"--set={size}" for size in SIZES), *map(str, more)])
+
+
+@pytest.fixture(scope="module")
+def whole(data):
+    assert study(data, data.parent / "out") == 0
+    return data.parent / "out"
+
+
+@pytest.fixture
+def carried(whole, tmp_path, monkeypatch):
+    """The results without the checkpoints, and with one run missing."""
+    monkeypatch.setattr("heedful.training.study.report.QUESTIONS", ())  # drawing is slow
+    shutil.copytree(whole / "results", tmp_path / "results")
+    (tmp_path / "results/dilution-1.json").unlink()
+    return tmp_path
+
+
+def test_twelve_different_runs_answer_five_questions(whole):
+    records, report = read_records(whole), (whole / "report.md").read_text()
+    assert len({record.training.weights for record in records.values()}) == 12
+    assert [record.training.tokens for record in records.values()] == [128] * 10 + [256] * 2
+    models = {name: record.terms.preset.model for name, record in records.items()}
+    assert [name for name, model in models.items() if model.positions == "rope"] == ["softmax-rope-0", "softmax-rope-1"]
+    assert [name for name, model in models.items() if not model.bos] == ["selective-no-bos-0"]
+    for question, section in zip(QUESTIONS, report.split("\n## ")[1:], strict=True):
+        assert (whole / f"{question.name}.png").stat().st_size > 10_000
+        assert all((f"| {name} " in section) == (RUNS[name].arm.name in question.arms) for name in RUNS)
+
+
+def test_titles_say_what_was_trained_on(whole, data):
+    _, first, second = (line.split("\t") for line in (whole / "titles.tsv").read_text().splitlines())
+    sizes = [len(path.read_text()) for path in sorted(data.iterdir())]
+    held = int(0.02 * sum(sizes))
+    assert first == ["texts/first.txt", str(sizes[0]), "0"]
+    assert second == ["texts/second.txt", str(sizes[1] - held), str(held)]
+
+
+def test_it_resumes_from_the_results_alone(whole, data, carried, capsys):
+    assert main(["study", "--out", str(carried), "--report-only"]) == 0
+    assert "Still to run: dilution-1\n" in capsys.readouterr().out
+    assert study(data, carried) == 0
+    assert [path.name for path in (carried / "runs").iterdir()] == ["dilution-1"]
+    assert read_records(carried)["dilution-1"].books == read_records(whole)["dilution-1"].books
+
+
+@pytest.mark.parametrize("keep_weights", [True, False])
+def test_an_interrupted_run_goes_on_only_with_its_own_weights(data, carried, monkeypatch, capsys, keep_weights):
+    def interrupt(*_, **__):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr(needle, "measure", interrupt)
+        assert study(data, carried, "--runs", "dilution-1") == 130
+    capsys.readouterr()
+    if keep_weights:
+        monkeypatch.setattr(run, "train_lm", interrupt)
+    else:
+        shutil.rmtree(carried / "runs")
+    assert study(data, carried, "--runs", "dilution-1") == 0
+    said = capsys.readouterr().out
+    assert "12 of 12 runs" in said
+    assert ("books: " in said) != keep_weights
+
+
+def test_other_terms_and_damage_are_refused(data, carried, capsys):
+    for more, field in ((["--set", "memory_loss=0.1"], "preset"), (["--valid", data / "first.txt"], "data")):
+        assert study(data, carried, *more) == 1
+        assert f"differs in its {field}" in capsys.readouterr().err
+    (carried / "results/selective-1.json").write_text(json.dumps({"terms": 1}))
+    assert study(data, carried) == 1
+    assert "selective-1.json is damaged" in capsys.readouterr().err
+
+
+def test_too_little_held_out_text_is_refused_before_training(data, tmp_path, capsys):
+    assert study(data, tmp_path / "out", "--lengths", "8K") == 1
+    assert "too few for a haystack" in capsys.readouterr().err
+    assert not (tmp_path / "out").exists()

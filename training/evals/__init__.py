@@ -1,0 +1,1 @@
+"""Long-context evaluations of language models."""
