@@ -64,7 +64,7 @@ class Metrics:
         self._engines, self._ended = engines, {name: _Ended() for name in engines}
         for name, engine in engines.items():
             engine.watch(self._ended[name].add)
-        disable_created_metrics()
+        disable_created_metrics()  # type: ignore[no-untyped-call]
         route = ["method", "route"]
         self._answers = Counter("heedful:http_requests", "Requests answered.", [*route, "status"], registry=None)
         self._latency = Histogram(

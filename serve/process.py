@@ -11,6 +11,7 @@ from fastapi import FastAPI
 from heedful.serve.routes.wire import cut_short
 
 SWITCH_INTERVAL = 0.0005  # seconds for which another thread may keep an engine from the interpreter; Python's is 0.005
+KEEP_ALIVE = 75  # seconds; longer than clients and proxies keep an idle connection, or they might use a closed one
 LAST_WORDS = 2  # seconds in which clients can take the errors that end their requests
 
 
@@ -24,6 +25,7 @@ class Server(uvicorn.Server):
             loop="asyncio",
             http="h11",
             ws="none",
+            timeout_keep_alive=KEEP_ALIVE,
             log_config=None,
             access_log=False,
             timeout_graceful_shutdown=int(drain) + 1 + LAST_WORDS,

@@ -169,6 +169,7 @@ async def _fields(request: Request) -> dict[str, Any]:
         if len(content) > MAX_BODY:
             raise HTTPException(400, f"body: the limit is {MAX_BODY:,} bytes")
     kind = request.headers.get("content-type", "").lower()
+    fields: dict[str, Any]
     if content.startswith(b"{") or (content and "json" in kind):  # curl -d calls everything a form
         if not isinstance(fields := await parse_json(bytes(content)), dict):
             raise InputError("body: expected a JSON object")

@@ -21,7 +21,7 @@ from heedful.serve.routes.openai_requests import ChatRequest, CompletionRequest,
 from heedful.serve.routes.wire import TgiRoute, while_connected
 
 DEFAULT_TOKENS = 16  # of a completion
-MAX_TOKENS = 2**23  # in a request: each choice's prompt and output, and each alternative that they list
+MAX_TOKENS = 2**22  # in a request: each choice's prompt and output, and each alternative that they list
 
 
 class OpenAiRoute(TgiRoute):

@@ -63,7 +63,7 @@ class Sampling(Body):
 
 
 class CompletionRequest(Sampling):
-    prompt: list[str] | list[list[int]] = Field(description="a text, token ids, or a list of either")
+    prompt: list[str | list[int]] = Field(description="a text, token ids, or a list of either")
     max_tokens: Count | None = Field(default=None, description="default: 16; with 0 and echo, the prompt is scored")
     echo: bool = Field(default=False, description="put the prompt first, in the text and in logprobs")
     logprobs: Top | None = Field(default=None, description="report log probabilities, and so many alternatives")

@@ -15,7 +15,7 @@ SEVEN = (  # a PNG file
     "sTHAdWAAAFtuBAb1YPGaAAAAAElFTkSuQmCC"
 )
 PROMPT = {"inputs": "It was late, and", "parameters": {"max_new_tokens": 4}}
-TEXT = {"generated_text": " the sun was shining"}
+TEXT = {"generated_text": " the next morning the"}
 USAGE = {"prompt_tokens": 6, "completion_tokens": 4, "total_tokens": 10}
 CARD = {"id": "selective", "object": "model", "created": 1767225600, "owned_by": "heedful", "max_model_len": 131072}
 ENDED = {"index": 0, "logprobs": None, "finish_reason": "length"}
@@ -26,10 +26,10 @@ EXAMPLES: dict[str, tuple[Any, Any]] = {  # by path: a request's body, and the m
         PROMPT,
         'data: {"index":1,"token":{"id":263,"text":" the","logprob":-1.654,"special":false},…',
     ),
-    "/": (PROMPT, [{"generated_text": "It was late, and the sun was shining"}]),
+    "/": (PROMPT, [{"generated_text": "It was late, and the next morning the"}]),
     "/v1/completions": (
         {"prompt": "It was late, and", "max_tokens": 4},
-        {"object": "text_completion", "choices": [{"text": " the sun was shining", **ENDED}], "usage": USAGE},
+        {"object": "text_completion", "choices": [{"text": " the next morning the", **ENDED}], "usage": USAGE},
     ),
     "/v1/chat/completions": (
         {"messages": [{"role": "user", "content": "Why do owls hunt at dusk?"}], "max_tokens": 4},
@@ -44,13 +44,13 @@ EXAMPLES: dict[str, tuple[Any, Any]] = {  # by path: a request's body, and the m
     "/tokenize": ({"inputs": "It was late"}, [{"id": 1, "text": "", "start": 0, "stop": 0}]),
     "/detokenize": ({"tokens": [1, 263]}, {"prompt": "<s> the"}),
     "/tokenizer_info": (None, {"bos_token": "<s>", "eos_token": "</s>", "pad_token": None, "chat_template": None}),
-    "/translate": ({"q": "Good evening.", "source": "en", "target": "fr"}, {"translatedText": "Bonsoir."}),
-    "/detect": ({"q": "Où est la clé ?"}, [{"confidence": 100, "language": "fr"}]),
+    "/translate": ({"q": "I like this book.", "source": "en", "target": "fr"}, {"translatedText": "J'aime ce livre."}),
+    "/detect": ({"q": "Où est la clé ?"}, [{"confidence": 97.5, "language": "fr"}]),
     "/languages": (None, [{"code": "en", "name": "English", "targets": ["fr"]}]),
     "/classify-bag": ({"images": [SEVEN]}, {"label": 7, "probabilities": [0] * 7 + [1, 0, 0], "weights": [1]}),
     "/attention-map": (
         {"text": "It", "layers": [0], "heads": [0]},
-        {"weights": [[[[1, 0], [0.6, 0.4]]]], "query_tokens": ["<s>", "It"], "key_tokens": ["<s>", "It"]},
+        {"weights": [[[[1, 0], [0.92, 0.08]]]], "query_tokens": ["<s>", "It"], "key_tokens": ["<s>", "It"]},
     ),
     "/health": (None, {"status": "ok"}),
     "/info": (None, {"model_id": "selective", "max_total_tokens": 131072, "models": [{"name": "selective"}]}),

@@ -1,10 +1,10 @@
 """GET /health, /info and /metrics."""
 
-import asyncio
 from collections.abc import Mapping
 from typing import Any
 
 from fastapi import APIRouter, Request, Response
+from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import PlainTextResponse
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
@@ -35,7 +35,7 @@ def router(models: Mapping[str, Model]) -> APIRouter:
     @routes.get("/metrics", response_class=PlainTextResponse)
     async def metrics(request: Request) -> Response:
         """For Prometheus, with vLLM's names."""
-        text = await asyncio.to_thread(generate_latest, Scraped(await request.app.state.collect()))
+        text = await run_in_threadpool(generate_latest, Scraped(await request.app.state.collect()))
         return Response(text, media_type=CONTENT_TYPE_LATEST)
 
     @routes.get("/info")

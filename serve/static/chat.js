@@ -2,7 +2,7 @@
 
 import { post, stream } from "./api.js";
 import { describe, farSighted, LIT } from "./attended.js";
-import { button, field, modelOptions, select } from "./controls.js";
+import { button, composer, modelOptions, select } from "./controls.js";
 import { h } from "./dom.js";
 import { Editor } from "./editor.js";
 import { QUESTION } from "./examples.js";
@@ -84,17 +84,7 @@ function create(models) {
 
   const stop = button("Stop", () => status.cancel("Stopped."), { class: "while-busy" });
   const actions = [stop, button("New chat", clear), editor.openButton, h("button", { class: "primary" }, "Send")];
-  const form = h(
-    "form",
-    { class: "card composer", onsubmit: (event) => (event.preventDefault(), send()) },
-    editor.element,
-    h(
-      "div",
-      { class: "toolbar" },
-      [field("Model", model), field("Tokens", length), field("Temperature", temperature)],
-      h("div", { class: "actions" }, actions),
-    ),
-  );
+  const form = composer(editor, { Model: model, Tokens: length, Temperature: temperature }, actions, send);
   send();
   return [log, form, status.element, reading];
 }

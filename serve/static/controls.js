@@ -9,6 +9,14 @@ export const button = (words, onclick, attributes) => h("button", { type: "butto
 
 export const field = (words, control) => h("label", { class: "field" }, h("span", {}, words), control);
 
+/** An editor above a toolbar. `fields` maps words to controls. */
+export function composer(editor, fields, actions, submit) {
+  const controls = Object.entries(fields).map(([words, control]) => field(words, control));
+  const toolbar = h("div", { class: "toolbar" }, controls, h("div", { class: "actions" }, actions));
+  const onsubmit = (event) => (event.preventDefault(), submit());
+  return h("form", { class: "card composer", onsubmit }, editor.element, toolbar);
+}
+
 /** `options` are [value, words] pairs. */
 export function select(options, onchange, chosen = options[0][0]) {
   const option = ([value, words]) => h("option", { value, selected: value === chosen }, words);

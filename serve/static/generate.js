@@ -2,7 +2,7 @@
 
 import { post, stream } from "./api.js";
 import { describe, farSighted, LIT } from "./attended.js";
-import { button, field, modelOptions, select } from "./controls.js";
+import { button, composer, modelOptions, select } from "./controls.js";
 import { h } from "./dom.js";
 import { Editor } from "./editor.js";
 import { EXAMPLE_SEED, PROMPT } from "./examples.js";
@@ -80,17 +80,8 @@ function create(models) {
     return `Read ${count(transcript.promptLength, "token")} and wrote ${whole(transcript.written)} in ${seconds} s.`;
   }
 
-  const form = h(
-    "form",
-    { class: "card composer", onsubmit: (event) => (event.preventDefault(), start()) },
-    editor.element,
-    h(
-      "div",
-      { class: "toolbar" },
-      [field("Model", model), field("Tokens", length), field("Temperature", temperature)],
-      h("div", { class: "actions" }, stop, editor.openButton, h("button", { class: "primary" }, "Generate")),
-    ),
-  );
+  const actions = [stop, editor.openButton, h("button", { class: "primary" }, "Generate")];
+  const form = composer(editor, { Model: model, Tokens: length, Temperature: temperature }, actions, start);
   attended.append(...describe());
   start(EXAMPLE_SEED);
   return [

@@ -13,6 +13,7 @@ from heedful.serve.app import create_app
 from heedful.serve.routes import answers, body
 from tests.tiny import tiny_lm
 
+TRICKY = '\\"[[[\\\\"{{\\'
 TEXTS = st.text(st.sampled_from('"\\[]{},a \n\u2029é🦉'), max_size=8)
 VALUES = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False, allow_infinity=False) | TEXTS,
@@ -35,9 +36,6 @@ def test_depth_is_measured_exactly_wherever_the_slices_fall(value, size):
         patch.setattr(body, "MAX_DEPTH", depth(value))
         with pytest.raises(HTTPException, match="nesting"):
             asyncio.run(body.parse_json(content))
-
-
-TRICKY = '\\"[[[\\\\"{{\\'
 
 
 @given(VALUES)

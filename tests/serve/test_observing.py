@@ -11,6 +11,7 @@ import pytest
 from fastapi.testclient import TestClient
 from prometheus_client.parser import text_string_to_metric_families
 
+import heedful
 from heedful.serve import tracing
 from heedful.serve.app import create_app
 from heedful.serve.engine.engine import Engine
@@ -81,8 +82,6 @@ def test_every_series_starts_at_zero_and_counts_what_happened():
 
 
 def test_evicted_keys_and_reused_prefixes_are_counted():
-    import heedful
-
     with TestClient(create_app({"selective": heedful.load("selective")}, cache_gib=0.25)) as client:
         body = {"prompt": " ".join(TEXT * 24), "max_tokens": 1}
         usages = [client.post("/v1/completions", json=body).json()["usage"] for _ in range(2)]

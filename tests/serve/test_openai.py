@@ -1,13 +1,16 @@
 """OpenAI's routes, through the real `openai` package and a real server."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 import openai
 import pytest
 import torch
+from fastapi.testclient import TestClient
 from huggingface_hub import InferenceClient
 
+from heedful.model.tokenizer import Tokenizer
 from heedful.serve.app import create_app
 from tests.chatting import chatting
 from tests.live import serving
@@ -157,6 +160,16 @@ def test_extreme_sampling_is_greedy(client, options):
     assert complete(client, **{"temperature": 1} | options).choices == complete(client).choices
 
 
+def test_a_seeded_chat_is_the_same_among_unseeded_ones(client):
+    def reply(seed):
+        return chat(client, temperature=0.9, seed=seed, max_tokens=20).choices[0].message.content
+
+    alone = reply(31)
+    with ThreadPoolExecutor(6) as pool:
+        seeded, *others = pool.map(reply, [31] + [None] * 5)
+    assert seeded == alone and alone not in others
+
+
 def test_neutral_values_change_nothing(client):
     sampled, neutral = {"temperature": 1, "seed": 3}, {"best_of": 1, "suffix": None, "user": "me", "stop": None}
     for top_k in -1, 0, 700_000:
@@ -257,6 +270,23 @@ def test_limits_are_exact_and_state_the_numbers(client, monkeypatch):
     assert len(complete(client, [5] * 9, n=5, max_tokens=1, echo=True, logprobs=1).choices) == 5
     with pytest.raises(openai.BadRequestError, match="150 tokens and alternatives, and the limit is 100"):
         complete(client, [5] * 9, n=5, max_tokens=1, echo=True, logprobs=2)
+
+
+def test_a_prompt_that_fits_the_context_but_never_the_cache_is_refused():
+    with TestClient(create_app({"tiny": tiny_lm("dilution")}, cache_gib=2**-10)) as client:
+        refused, next_one = (client.post("/v1/completions", json={"prompt": [5] * n}) for n in (9000, 9))
+    assert (refused.status_code, next_one.status_code) == (400, 200) and "--cache-gib" in refused.text
+
+
+def test_a_model_without_a_tokenizer_works_on_ids():
+    model = tiny_lm(bos=False)
+    model.tokenizer = Tokenizer.absent(model.config.vocab_size)
+    with TestClient(create_app({"ids": model})) as client:
+        body = {"prompt": [7, 8], "echo": True, "logprobs": 1, "max_tokens": 0}
+        assert client.post("/v1/completions", json=body).json()["choices"][0]["logprobs"]["tokens"] == ["<7>", "<8>"]
+        assert client.get("/tokenizer_info").json()["eos_token"] is None
+        for path, field in ("/v1/completions", "prompt"), ("/generate", "inputs"), ("/tokenize", "prompt"):
+            assert "--tokenizer" in client.post(path, json={field: "Snow"}).text
 
 
 def test_the_tokenizer_routes_agree_with_each_other(url):

@@ -153,6 +153,8 @@ def test_health_is_green_under_load_and_red_once_the_engine_dies(narrow, monkeyp
         assert hub(url).health_check()  # while the engine is stuck inside the model
         with pytest.raises(OverloadedError):
             hub(url).text_generation("go", stream=True)
+        full = httpx.post(url + "/v1/completions", json={"prompt": ["go", "on"], "stream": True})
+        assert (full.status_code, full.json()["error"]["type"], engine.stats.waiting) == (429, "rate_limit_error", 2)
 
         monkeypatch.setattr(*broken, lambda _: 1 / 0)
         gate.fails_on = engine.model.script[0]
