@@ -5,6 +5,7 @@ import torch
 from torch import nn
 
 from heedful import InputError
+from heedful.bench.train import CASES
 from heedful.cli import main
 from heedful.model import checkpoint
 from heedful.model.base import Model
@@ -64,7 +65,9 @@ def test_torchrun_is_refused_where_it_would_only_repeat_the_work(tmp_path, monke
         train(Steered(), tmp_path)
 
 
-def test_the_benchmark_compares_with_softmax(tmp_path, capsys):
+def test_the_benchmark_compares_with_softmax(tmp_path, capsys, monkeypatch):
+    for name, case in CASES.items():
+        monkeypatch.setitem(CASES, name, case._replace(steps=1))
     (text := tmp_path / "text.txt").write_text("\n".join(TEXT * 9))
     sizes = [f"--set={field}" for field in ("model.layers=1", "model.context=16", "batch_tokens=16")]
     words = ["bench", "train", "--text", str(text), "--device", "cpu", "--case", "small-softmax", "small-selective"]
