@@ -44,7 +44,7 @@ def add_options(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--cache-gib",
         type=float,
-        help="for all models' caches together (default: at least 4 each on a CPU if there is room, or half of a GPU's free memory)",
+        help="for all models' caches together (default: about 4 each, or half of a GPU's free memory)",
     )
     parser.add_argument(
         "--max-queue",
