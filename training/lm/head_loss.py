@@ -24,7 +24,7 @@ def head_loss(features: Tensor, head: Tensor, targets: Tensor) -> Tensor:
         targets: [tokens].
     """
     with torch.autocast(features.device.type, enabled=False):
-        loss: Tensor = _HeadLoss.apply(features, head, targets.contiguous())
+        loss: Tensor = _HeadLoss.apply(features, head, targets.contiguous())  # type: ignore[no-untyped-call]
     return loss
 
 

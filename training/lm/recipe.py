@@ -1,6 +1,7 @@
 """What is particular to training a language model."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 import torch
@@ -62,7 +63,7 @@ class LMRecipe(Recipe):
         batch, preset, device = self.batch(step, rng), self.preset, self.model.device
         mine = batch[self._team.rank :: self._team.size]
         parts = np.array_split(mine, math.ceil(len(mine) / max(1, preset.micro_tokens // preset.window(step))))
-        run = self._accumulate
+        run: Callable[[Tensor, Tensor], Tensor] = self._accumulate
         if self._graphs:
             run = self._graphs.replay if batch.shape == self._last_shape else self._graphs.warm_up
             self._last_shape = batch.shape
@@ -92,7 +93,7 @@ class LMRecipe(Recipe):
 
     def _accumulate(self, sequences: Tensor, weights: Tensor) -> Tensor:
         """One micro-batch. `weights` holds its share of the batch, and the weight of the memory loss."""
-        share, memory_weight = weights
+        share, memory_weight = weights.unbind()
         run = objective.compiled_block() if self._graphs else objective.run_block
         both = share * objective.losses(self.model, sequences, skip=self.preset.skip, measure=self._measures, run=run)
         (both[0] + memory_weight * both[1]).backward()

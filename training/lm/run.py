@@ -36,7 +36,8 @@ def train_lm(
         tokenizer = tokenizer_in(out)
     corpus = prepare(data, valid, preset.model.vocab_size if tokenizer is None else tokenizer, cache)
     if team.leads:
-        print("{train:,} characters to train on, {valid:,} to validate on".format_map(corpus.characters), flush=True)
+        sizes = corpus.characters
+        print(f"{sizes['train']:,} characters to train on, {sizes['valid']:,} to validate on", flush=True)
 
     torch.manual_seed(preset.schedule.seed)
     config = LMConfig.parse(preset.model.model_dump() | {"vocab_size": len(corpus.tokenizer)})
