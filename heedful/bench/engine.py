@@ -1,4 +1,4 @@
-"""The engine without HTTP: decode steps, memory, and what eviction buys."""
+"""The engine without HTTP: rates of prefill and decoding, and what eviction buys."""
 
 import contextlib
 import gc
@@ -12,9 +12,6 @@ import torch
 
 from heedful.model.errors import InputError
 from heedful.model.lm import LanguageModel
-from heedful.model.lm_config import LMConfig, Operator
-from heedful.model.pool import page_bytes
-from heedful.model.tokenizer import Tokenizer
 from heedful.serve.engine.engine import Engine
 from heedful.serve.engine.job import Job
 from heedful.serve.engine.options import Options
@@ -84,38 +81,15 @@ def beside_a_stream(engine: Engine, prompt: list[int]) -> tuple[float, int, Rate
     return gap, free, _decode_rates(engine, [long], len(prompt) / (times[-1] - times[0]), 0.5)
 
 
-def report_large(device: torch.device, dtype: torch.dtype, like: Tokenizer) -> None:
-    """The published 209M shape, with random weights, and so with eviction and skipping off."""
-    print("209M       step ms: 1 × 16K  1 × 128K  16 × 16K   128K prefill: s  longest gap ms  GiB used")
-    for operator in ("selective", "dilution"):
-        model = _large_model(operator, like, device, dtype)
-        ids = torch.randint(model.config.vocab_size, (128 * K,)).tolist()
-
-        def pool(tokens: int, model: LanguageModel = model) -> float:
-            return (tokens // 64 + 2) * model.config.layers * page_bytes(model) / 2**30
-
-        with _engine(model, 128 * K + NEW, pool(128 * K + NEW), evict=False, skip=False) as engine:
-            torch.cuda.reset_peak_memory_stats(device)
-            gap, unused, long = beside_a_stream(engine, ids)
-            peak = (torch.cuda.max_memory_allocated(device) - unused * page_bytes(model)) / 2**30
-            steps, seconds = [rates(engine, [ids[: 16 * K]], 0.5).step, long.step], len(ids) / long.prefill
-        with _engine(model, 16 * K + NEW, pool(16 * 20 * K), evict=False, skip=False) as engine:
-            steps.append(rates(engine, [ids[: 16 * K]] * 16, 0.5).step)
-        print(
-            f"{operator:19}{steps[0]:8.2f}{steps[1]:10.2f}{steps[2]:10.2f}{seconds:18.2f}{gap:16.1f}{peak:10.2f}",
-            flush=True,
-        )
-
-
 def report_eviction(model: LanguageModel, texts: Sequence[str]) -> None:
     """What a GPU gains from a model whose keys die."""
     books = [model.encode(text) for text in texts]
-    with _engine(model, 128 * K + NEW, 2) as engine:
+    with warm_engine(model, 128 * K + NEW, 2) as engine:
         for length in 16 * K, 128 * K:
             results = engine.generate(passages(books, length, len(books)), max_new_tokens=1)
             print(f"cache held at {length}: {mean(result.cache_kept for result in results):.1%}", flush=True)
         on = rates(engine, passages(books, 64 * K, 40), 1, all_fit=False)
-    with _engine(model, 128 * K + NEW, 2, evict=False) as engine:
+    with warm_engine(model, 128 * K + NEW, 2, evict=False) as engine:
         off = rates(engine, passages(books, 64 * K, 40), 0.5, all_fit=False)
     print(
         f"decode at 64K in 2 GiB: {on.decode:.0f} tokens/s from {on.streams} streams; with eviction off "
@@ -123,7 +97,7 @@ def report_eviction(model: LanguageModel, texts: Sequence[str]) -> None:
         flush=True,
     )
     prompt = [token for book in books for token in book][: K * K]
-    with _engine(model, len(prompt) + 16, 2) as engine:
+    with warm_engine(model, len(prompt) + 16, 2) as engine:
         torch.cuda.reset_peak_memory_stats(model.device)
         start = time.perf_counter()
         kept = engine.generate([prompt], max_new_tokens=16, **SAMPLING)[0].cache_kept
@@ -144,13 +118,13 @@ def report_rates(
         if min(model.eviction_bounds(max(lengths))) < torch.inf:
             runs.append((f"{name}, eviction off", False, max(lengths), 1))
         for label, evict, length, batch in runs:
-            with _engine(model, length + NEW, None if model.device.type == "cpu" else 4, evict=evict) as engine:
+            with warm_engine(model, length + NEW, None if model.device.type == "cpu" else 4, evict=evict) as engine:
                 found = rates(engine, passages(books, length, batch), seconds)
             print(f"{label:24}{length:8}{batch:7}{found.prefill:18.0f}{found.decode:17.0f}", flush=True)
 
 
 def passages(books: Sequence[list[int]], length: int, count: int) -> list[list[int]]:
-    """Different stretches of the books in turn, each after the book's BOS."""
+    """Different stretches of the books in turn, each after the book's first token, its BOS."""
     long = [book for book in books if len(book) >= length]
     if not long:
         raise InputError(f"--text: no book has {length} tokens; bring a longer one")
@@ -159,34 +133,13 @@ def passages(books: Sequence[list[int]], length: int, count: int) -> list[list[i
 
 
 @contextlib.contextmanager
-def _engine(model: LanguageModel, max_context: int, cache_gib: float | None, **options: bool) -> Iterator[Engine]:
-    """Warm, and with the garbage collector set up as in `heedful serve`."""
+def warm_engine(model: LanguageModel, max_context: int, cache_gib: float | None, **options: bool) -> Iterator[Engine]:
+    """With the garbage collector set up as in `heedful serve`. Unless asked, it reuses nothing, as prompts repeat."""
     gc.collect()  # an earlier model's memory would count towards this one's peak
-    with Engine(model, max_context=max_context, cache_gib=cache_gib, **options) as engine:
+    with Engine(model, max_context=max_context, cache_gib=cache_gib, **{"reuse": False} | options) as engine:
         engine.warm_up()
         gc.freeze()
         try:
             yield engine
         finally:
             gc.unfreeze()
-
-
-class _Numbers(Tokenizer):
-    """A vocabulary of the published size, for weights that mean nothing."""
-
-    def __len__(self) -> int:
-        return 50_304
-
-    def bytes_of(self, token: int) -> bytes:
-        return b" %d" % token
-
-
-def _large_model(operator: Operator, like: Tokenizer, device: torch.device, dtype: torch.dtype) -> LanguageModel:
-    tokenizer = _Numbers(like.file)
-    shape = {"vocab_size": len(tokenizer), "layers": 24, "width": 768, "hidden": 2048, "heads": 12, "context": 16 * K}
-    with device:
-        model = LanguageModel(LMConfig.parse(shape | {"operators": [operator]}), tokenizer).place(device, dtype)
-    for weight in model.parameters():
-        if weight.ndim == 2:
-            weight.normal_(std=0.02)
-    return model

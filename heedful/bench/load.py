@@ -13,6 +13,9 @@ PROCESSES = 8
 
 def tokens_per_second(port: int, bodies: Sequence[dict[str, Any]]) -> float:
     """A client for each request, all starting together. The time runs from the first request to the last token."""
+    if len(bodies) == 1:
+        start, end, count = _stream(port, bodies[0])
+        return count / (end - start)
     shares = [share for first in range(PROCESSES) if (share := bodies[first::PROCESSES])]
     context = multiprocessing.get_context("spawn")
     with context.Manager() as manager, ProcessPoolExecutor(len(shares), context) as processes:

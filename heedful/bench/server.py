@@ -1,10 +1,12 @@
 """`heedful serve` in a process of its own, on loopback."""
 
 import contextlib
+import os
 import subprocess
 import sys
 import tempfile
 import threading
+from argparse import Namespace
 from collections.abc import Iterator, Sequence
 
 import httpx
@@ -12,11 +14,19 @@ import httpx
 from heedful.model.errors import InputError
 
 
+def device_options(args: Namespace) -> list[str]:
+    return [f"--{name}={value}" for name in ("device", "dtype") if (value := getattr(args, name))]
+
+
 @contextlib.contextmanager
 def running_server(options: Sequence[str]) -> Iterator[httpx.Client]:
     """Yields a client once /health is green. If the server ends early, its log is the error."""
     command = [sys.executable, "-P", "-m", "heedful", "serve", "--port=0", *options]
-    with tempfile.TemporaryFile() as log, subprocess.Popen(command, stdout=subprocess.PIPE, stderr=log) as server:
+    env = {name: value for name, value in os.environ.items() if not name.startswith("HEEDFUL_")}  # no stray options
+    with (
+        tempfile.TemporaryFile() as log,
+        subprocess.Popen(command, stdout=subprocess.PIPE, stderr=log, env=env) as server,
+    ):
         assert server.stdout
         drain = threading.Thread(target=server.stdout.read)  # the access log, which would fill the pipe
         try:

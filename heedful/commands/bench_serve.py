@@ -26,18 +26,15 @@ def register(groups: Groups) -> None:
 
 def run(args: Namespace) -> None:
     from heedful.bench.serve import report, report_gap, report_load
-    from heedful.bench.server import running_server
+    from heedful.bench.server import device_options, running_server
     from heedful.training.lm.corpus import read_documents
 
     if min(*args.lengths, args.new_tokens) < 2 or args.runs < 1:
         raise InputError("--lengths and --new-tokens must be at least 2, and --runs at least 1")
     books = read_documents([args.text])
     options = [f"--model={model}" for model in args.model or ("selective", "dilution")]
-    options += [f"--{name}={value}" for name in ("device", "dtype") if (value := getattr(args, name))]
-    options += ["--no-evict"] * args.no_evict
-    context = (
-        max(*args.lengths, args.beside) + 4 * args.new_tokens + 64
-    )  # a passage cut from a book may take a few more tokens
+    options += [*device_options(args), "--no-reuse", *["--no-evict"] * args.no_evict]  # passages are sent again
+    context = max(*args.lengths, args.beside) + 4 * args.new_tokens + 64  # a cut passage may take a few more tokens
     with running_server([*options, f"--max-context={context}"]) as client:
         report(client, books, args.lengths, args.new_tokens, args.runs)
         if args.clients > 0:

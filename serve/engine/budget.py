@@ -1,14 +1,12 @@
 """How much memory each model's pool of pages gets."""
 
-import contextlib
 import math
 from collections.abc import Sequence
-from pathlib import Path
 
-import psutil
 import torch
 
 from heedful.kernels.decode.storage import PAGE
+from heedful.model.devices import host_memory
 from heedful.model.errors import InputError
 from heedful.model.lm import LanguageModel
 from heedful.model.pool import page_bytes
@@ -16,7 +14,6 @@ from heedful.serve.engine.limits import MAX_CONTEXT
 
 GIB = 2**30
 CPU_GIB = 4  # for a model, of which only what is used takes memory
-CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
 
 def cache_budgets(
@@ -56,7 +53,4 @@ def _memory(device: torch.device) -> int:
     if device.type == "cuda":
         cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
         return torch.cuda.mem_get_info(device)[0] + cached
-    total: int = psutil.virtual_memory().total
-    with contextlib.suppress(OSError, ValueError):  # no container, or no limit
-        return min(total, int(CONTAINER_LIMIT.read_text()))
-    return total
+    return host_memory()

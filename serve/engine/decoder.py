@@ -3,8 +3,8 @@
 The sampled tokens stay on the device and feed the next step, so the host needs to send only rows and positions.
 """
 
+import functools
 import math
-import threading
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,14 +16,13 @@ from heedful.model.decoding import decode
 from heedful.model.devices import upload
 from heedful.model.lm import LanguageModel
 from heedful.model.pool import Pool
+from heedful.serve.engine.graphs import Graph
 from heedful.serve.engine.job import Job
 from heedful.serve.engine.results import Attended, Token
 from heedful.serve.engine.sampling import Level, Sampler, level_of, noise_key
 from heedful.serve.engine.turns import Decode
 
 BUCKETS = (1, 2, 4, 8, 16, 32, 48, 64, 96, 128)  # batch sizes with a graph; others are padded
-
-_capturing = threading.Lock()  # PyTorch allows one capture at a time
 
 
 @dataclass(frozen=True)
@@ -54,7 +53,7 @@ class Decoder:
         self._sampler = Sampler(rows, len(model.tokenizer), model.end_tokens, self._device)
         self._tokens = torch.zeros(rows, dtype=torch.int64, device=self._device)  # by row, the next to be fed
         self._levels = [Level.GREEDY] * rows
-        self._graphs: dict[tuple[int, Level], tuple[torch.cuda.CUDAGraph, Tensor, Tensor]] = {}
+        self._graphs: dict[tuple[int, Level], Graph] = {}
         if self._device.type == "cuda" and inputs.backend(self._device) == "triton":
             self._capture()
 
@@ -72,12 +71,7 @@ class Decoder:
         early = [job.launched <= job.options.min_tokens for job in turn.jobs]
         batch = np.zeros((5, bucket), np.int64)
         batch[:, :size] = turn.rows, turn.positions, watched, keys, early
-        if self._graphs:
-            graph, given, chosen = self._graphs[bucket, level]
-            given.copy_(torch.from_numpy(batch).pin_memory(), non_blocking=True)
-            graph.replay()
-        else:
-            chosen = self._step(upload(batch, self._device), level)
+        chosen = self._graphs[bucket, level](batch) if self._graphs else self._step(upload(batch, self._device), level)
         gazes = {
             job: [part.to("cpu", non_blocking=True) for part in self._pool.gaze(row, at).topk(min(count, at + 1))]
             for job, row, at, count in zip(turn.jobs, turn.rows, turn.positions, watched, strict=True)
@@ -101,10 +95,4 @@ class Decoder:
             given = torch.zeros(5, bucket, dtype=torch.int64, device=self._device)
             self._step(given, Level.EVERYTHING)
             for level in reversed(Level):
-                graph = torch.cuda.CUDAGraph()
-                with _capturing:
-                    graph.capture_begin(memory, capture_error_mode="thread_local")
-                    try:
-                        self._graphs[bucket, level] = graph, given, self._step(given, level)
-                    finally:
-                        graph.capture_end()
+                self._graphs[bucket, level] = Graph(functools.partial(self._step, level=level), given, memory)

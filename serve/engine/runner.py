@@ -37,7 +37,7 @@ class Runner:
         whole = self._bounds.count(math.inf)  # layers that keep every key
         self.max_length = min(max_context, (self._pages - layers + whole) // whole * PAGE) if whole else max_context
         costs = {"area": pace.area // heads, "overhead": pace.overhead // heads, "dense": pace.dense // heads}
-        self.pace = dataclasses.replace(pace, **costs, **captured_lengths(model, self.max_length))
+        self.pace = dataclasses.replace(pace, **costs, **captured_lengths(model))
         self.runs_ahead = self._device.type == "cuda"
         self._stream = torch.cuda.Stream(self._device, priority=-1) if self.runs_ahead else None  # before maps
         self._is_open = False  # whether `_pool`, `_prefiller` and `_decoder` exist

@@ -16,7 +16,9 @@ OPTIONS = [{}, {"temperature": 0.9, "repetition_penalty": 1.3}, {"top_p": 0.8, "
 
 def logprobs_of(model, result):
     ids = torch.tensor([result.prompt_ids + result.token_ids], device=model.device)
-    return model(ids[:, :-1])[0].float().log_softmax(-1).gather(1, ids[0, 1:, None])[-len(result.token_ids) :, 0].cpu()
+    with torch.inference_mode():
+        logits = model.logits(model.features(ids[:, :-1])[0, -len(result.token_ids) :])
+    return logits.float().log_softmax(-1).gather(1, ids[0, -len(logits) :, None])[:, 0].cpu()
 
 
 def test_a_mixed_batch_with_preemption_writes_what_the_cpu_writes():
@@ -57,3 +59,22 @@ def test_the_shipped_models_in_bfloat16_after_a_long_prompt(name):
     for result in results:
         found = torch.tensor([token.logprob for token in result.tokens])
         assert (found - logprobs_of(model, result)).abs().mean() < 0.05
+
+
+@pytest.mark.parametrize(
+    ("operators", "shape"), [(["softmax"], {"key_shift": False}), (["softmax", "selective", "dilution"], {})]
+)
+def test_graphs_long_chunks_and_reused_prefixes_score_as_the_cpu_does(operators, shape):
+    model, on_cpu = (tiny_lm(*operators, positions="rope", kv_heads=2, **shape) for _ in range(2))
+    text = torch.randint(3, 300, (3000,)).tolist()
+    with heedful.Engine(model.cuda(), max_context=4096, cache_gib=0.1) as engine:
+        prompts = [text[:700], text + [5] * 30, text + [6] * 20]
+        results = [engine.generate([prompt], max_new_tokens=20, ignore_eos=True)[0] for prompt in prompts]
+        results += engine.generate([text[:200]], max_new_tokens=2, decoder_input_details=True, ignore_eos=True)
+        assert is_empty(engine)
+    assert results[2].cached_tokens > 2800
+    for result in results:
+        found = [token.logprob for token in result.tokens]
+        assert found == pytest.approx(logprobs_of(on_cpu, result).tolist(), abs=1e-2)
+    expected = on_cpu(torch.tensor([text[:199]]))[0].log_softmax(1)[range(199), text[1:200]]
+    assert results[3].prompt_logprobs == pytest.approx(expected.tolist(), abs=1e-2)

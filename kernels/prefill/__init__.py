@@ -1,0 +1,1 @@
+"""Reading a chunk of a prompt into the paged cache, in Triton."""
