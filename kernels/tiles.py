@@ -1,9 +1,9 @@
 """What the Triton kernels share: addressing heads and rows, matmuls, and scans as matmuls.
 
 Kernels take lengths at run time and never specialise on them, so a new length compiles nothing.
-They keep logits in raw units, q·k, and scale them only inside the exponential.
 """
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -14,8 +14,14 @@ import triton.language as tl
 from torch import Tensor
 
 LOG2E = tl.constexpr(math.log2(math.e))
+INTERPRETED = tl.constexpr(triton.knobs.runtime.interpret)
 PAD = 128  # buffers are padded to this many rows, which every tile size divides
-LENGTHS = ("queries", "past", "first", "chunk", "chunks", "width", "layer", "splits", "batch")
+LENGTHS = (  # kernel arguments that change from call to call
+    "queries", "past", "chunk", "chunks", "width", "stride", "stretch", "whole", "room", "lag", "layer",
+    "splits", "batch",
+)  # fmt: skip
+ROOMY = 200 * 1024  # bytes of shared memory from which a card takes the tiles that were tuned on Hopper
+SPLIT = 2048  # the fewest cached keys that are worth a program of their own
 
 
 class Tiling(NamedTuple):
@@ -23,15 +29,42 @@ class Tiling(NamedTuple):
     keys: int
     warps: int
     stages: int
+    heads: int = 1  # that a program takes at once
+    registers: int | None = None  # a cap, so that more programs fit on a processor
 
     @property
-    def options(self) -> dict[str, int]:
-        return {"BM": self.rows, "BN": self.keys, "num_warps": self.warps, "num_stages": self.stages}
+    def options(self) -> dict[str, int | None]:
+        sizes = {"BM": self.rows, "BN": self.keys}
+        return sizes | {"num_warps": self.warps, "num_stages": self.stages, "maxnreg": self.registers}
 
 
-def tiling_for(tilings: dict[int, Tiling], q: Tensor) -> Tiling:
-    """Choose by the bytes in a row of q: wider rows need smaller tiles to fit registers and shared memory."""
-    return tilings[max(q.shape[3], 64) * q.itemsize]
+@functools.cache
+def card(device: torch.device) -> tuple[int, int]:
+    """Its processors, and the bytes of shared memory that a program may have. A CPU stands in for the interpreter."""
+    if device.type != "cuda":
+        return 2, ROOMY
+    found = torch.cuda.get_device_properties(device)
+    return found.multi_processor_count, found.shared_memory_per_block_optin
+
+
+def processors(x: Tensor) -> int:
+    return card(x.device)[0]
+
+
+def tiling_for(tilings: dict[int, Tiling], *inputs: Tensor) -> Tiling:
+    """Choose by the bytes in the widest row: wider rows need smaller tiles to fit registers and shared memory.
+
+    Float32 matmuls keep their operands twice. A card with less shared memory takes the next entry, if there is one.
+    """
+    size = max(64, *(x.shape[3] for x in inputs)) * inputs[0].itemsize
+    if inputs[0].itemsize == 4:
+        size = 512
+    return tilings[min(size * (1 if card(inputs[0].device)[1] >= ROOMY else 2), max(tilings))]
+
+
+def splits_for(programs: int, past: int) -> int:
+    """Into how many parts to cut a long cache, so that a few rows still fill the chip."""
+    return max(1, min(768 // programs, past // SPLIT))
 
 
 def kernel(function: Callable[..., None]) -> Any:
@@ -41,7 +74,7 @@ def kernel(function: Callable[..., None]) -> Any:
 
 
 def round_up(n: int, step: int = PAD) -> int:
-    return -(-n // step) * step
+    return (n + step - 1) // step * step
 
 
 def tile_size(n: int) -> int:
@@ -55,28 +88,34 @@ def widened(x: Tensor) -> Tensor:
     return torch.nn.functional.pad(x, (0, extra)) if extra else x
 
 
+def narrowed(x: Tensor, like: Tensor) -> Tensor:
+    return x if x.shape[3] == like.shape[3] else x[..., : like.shape[3]]
+
+
 def aligned(x: Tensor) -> Tensor:
     """x itself if each of its rows is contiguous and aligned, as in a slice of a fused projection, or else a copy."""
-    if x.stride(3) == 1 and x.data_ptr() % 16 == 0 and all(stride % 16 == 0 for stride in strided(x)[1:]):
+    _, batch, head, row = strided(x)
+    if x.stride(3) == 1 and (x.data_ptr() | batch | head | row) % 16 == 0:
         return x
     return x.clone(memory_format=torch.contiguous_format)
 
 
-def strided(x: Tensor) -> tuple[Any, ...]:
-    """An aligned [batch, heads, length, head_dim] tensor as one kernel argument."""
-    return x, *(stride if size > 1 else 0 for size, stride in zip(x.shape[:3], x.stride(), strict=False))
+def strided(x: Tensor) -> tuple[Tensor, int, int, int]:
+    """An aligned [batch, heads, length, …] tensor as one kernel argument."""
+    size, stride = x.shape, x.stride()
+    return x, stride[0] * (size[0] > 1), stride[1] * (size[1] > 1), stride[2] * (size[2] > 1)
 
 
 def token_major(x: Tensor, dtype: torch.dtype | None = None) -> Tensor:
     """An empty tensor like x, laid out so that joining its heads copies nothing."""
-    batch, heads, length, head_dim = x.shape
-    return x.new_empty(batch, length, heads, head_dim, dtype=dtype).transpose(1, 2)
+    _, heads, length, head_dim = x.shape
+    return x.new_empty_strided(x.shape, (length * heads * head_dim, head_dim, heads * head_dim, 1), dtype=dtype)
 
 
 @triton.jit
 def head_of(X: tl.tuple, b: tl.tensor, h: tl.tensor) -> tl.tuple:
     """One head of a `strided` tensor, as (pointer, stride between rows)."""
-    return X[0] + b.to(tl.int64) * X[1] + h.to(tl.int64) * X[2], X[3]
+    return X[0] + tl.cast(b, tl.int64) * X[1] + tl.cast(h, tl.int64) * X[2], X[3]
 
 
 @triton.jit
@@ -117,15 +156,15 @@ def triangle(N: tl.constexpr) -> tl.tensor:
 
 
 @triton.jit
-def scan(x: tl.tensor, ones: tl.tensor, acc: tl.tensor, PARTS: tl.constexpr) -> tl.tensor:
-    """acc + x @ ones: a running sum on the tensor cores.
+def scan(x: tl.tensor, ones: tl.tensor, acc: tl.tensor, PARTS: tl.constexpr, DOWN: tl.constexpr = False) -> tl.tensor:
+    """acc + x @ ones, or ones @ x to go DOWN the columns: a running sum on the tensor cores.
 
     x goes in as PARTS bfloat16 terms, each good for 8 bits. Float16 would overflow votes and flush demands to zero.
     """
-    for _ in tl.static_range(PARTS):
-        part = x.to(tl.bfloat16)
-        acc = tl.dot(part, ones, acc)
-        x -= part.to(tl.float32)
+    for LEFT in tl.static_range(PARTS - 1, -1, -1):
+        part = (x.to(tl.int32, bitcast=True) & -65536).to(tl.float32, bitcast=True) if LEFT else x  # the top 16 bits
+        x -= part
+        acc = tl.dot(ones, part.to(tl.bfloat16), acc) if DOWN else tl.dot(part.to(tl.bfloat16), ones, acc)
     return acc
 
 
@@ -136,23 +175,6 @@ def softmax_step(s: tl.tensor, top: tl.tensor, mass: tl.tensor, scale: tl.tensor
     p = tl.exp2((s - new_top[:, None]) * (scale * LOG2E))  # subtract first, or huge logits overflow by rounding
     shrink = tl.exp2((top - new_top) * (scale * LOG2E))
     return p, shrink, new_top, mass * shrink + tl.sum(p, 1)
-
-
-@kernel
-def _row_dots(A: tl.tuple, B: tl.tuple, Out: tl.tensor, queries: int, H: tl.constexpr, D: tl.constexpr) -> None:
-    bh, rows = tl.program_id(0), tl.program_id(1) * 128 + tl.arange(0, 128)
-    a = load_rows(head_of(A, bh // H, bh % H), rows, queries, D).to(tl.float32)
-    b = load_rows(head_of(B, bh // H, bh % H), rows, queries, D).to(tl.float32)
-    tl.store(Out + bh.to(tl.int64) * unit(queries + 127) + rows, tl.sum(a * b, 1))
-
-
-def row_dots(a: Tensor, b: Tensor) -> Tensor:
-    """The float32 dot product of each pair of rows: [batch, heads, padded length]."""
-    batch, heads, length, head_dim = a.shape
-    padded = round_up(length)
-    out = a.new_empty(batch, heads, padded, dtype=torch.float32)
-    _row_dots[batch * heads, padded // PAD](strided(a), strided(b), out, length, heads, head_dim)
-    return out
 
 
 @triton.jit

@@ -27,6 +27,14 @@ def share_alive(share: float, shape: tuple[int, ...], dtype: torch.dtype, device
     return q.to(dtype), k.to(dtype), v.to(dtype)
 
 
+def faint_votes(shape: tuple[int, ...], dtype: torch.dtype, device: torch.device | str) -> Inputs:
+    """The worst case: head 0 is so faint that every key stays alive, yet every other query votes on it."""
+    q, k, v = torch.randn(3, *shape, generator=torch.Generator(device).manual_seed(0), device=device)
+    for x in q, k:
+        x[:, 0] *= (40 / shape[2]) ** 0.5  # F reaches about 16
+    return q.to(dtype), k.to(dtype), v.to(dtype)
+
+
 def trained(model: LanguageModel, books: Sequence[str], batch: int, heads: int, length: int) -> list[Inputs]:
     """Each layer's own q, k and v on windows spread over the books, with its heads repeated up to `heads`."""
     windows = [window for window in cut(model, books, length) if len(window) == length]

@@ -13,11 +13,12 @@ def register(groups: Groups) -> None:
     parser.add_argument("--model", default="selective", help="that model (default: %(default)s)")
     for name, default in ("batch", 2), ("heads", 12), ("length", 16384):
         parser.add_argument(f"--{name}", type=int, default=default, help="default: %(default)s")
+    parser.add_argument("--wide", action="store_true", help="on a GPU, also other shapes and lengths, and memory")
     add_device(parser)
 
 
 def run(args: Namespace) -> None:
-    from heedful.bench import cases, kernels
+    from heedful.bench import cases, kernel_range, kernels
     from heedful.model.lm import LanguageModel
     from heedful.training.lm.corpus import read_documents
 
@@ -25,7 +26,15 @@ def run(args: Namespace) -> None:
     if min(sizes) < 1:
         raise InputError("--batch, --heads and --length must be at least 1")
     model = load_model(args.model, args, LanguageModel)
-    trained = cases.trained(model, read_documents([args.text]), *sizes) if args.text else []
+    if args.wide and model.device.type != "cuda":
+        raise InputError("--wide needs a GPU")
+    books = read_documents([args.text]) if args.text else []
+    trained = cases.trained(model, books, *sizes) if books else []
     kernels.report((*sizes, model.config.head_dim), model.dtype, model.device, trained)
+    if args.wide:
+        for part in kernel_range.shapes, kernel_range.short, kernel_range.memory, kernel_range.million:
+            part(model.device)
+        if books:
+            kernel_range.long(model.device, cases.trained(model, books, args.batch, args.heads, 2**17))
     if not trained:
         print("Give --text to time the trained case too.")

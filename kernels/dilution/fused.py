@@ -1,30 +1,59 @@
-"""Dilution attention in Triton: the launches and the autograd function."""
+"""Dilution attention in Triton, forward and backward: the buffers and the launches."""
 
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
+from heedful.kernels.custom import differentiable
 from heedful.kernels.dilution import passes
 from heedful.kernels.dilution.reference import EPS
-from heedful.kernels.tiles import Tiling, aligned, round_up, row_dots, strided, tiling_for, token_major, widened
+from heedful.kernels.fragments import drain, new_sums
+from heedful.kernels.rows import row_dots
+from heedful.kernels.tiles import (
+    PAD,
+    Tiling,
+    aligned,
+    narrowed,
+    round_up,
+    splits_for,
+    strided,
+    tiling_for,
+    token_major,
+    widened,
+)
 
-# By the bytes in a row of q. The forward and backward passes must agree on their rows.
 TILINGS = {
-    "normalise": {128: Tiling(64, 64, 4, 3), 256: Tiling(64, 64, 4, 2), 512: Tiling(32, 32, 4, 1)},
-    "forward": {128: Tiling(64, 128, 4, 3), 256: Tiling(32, 64, 4, 2), 512: Tiling(16, 32, 4, 1)},
-    "backward": {128: Tiling(64, 64, 4, 2), 256: Tiling(32, 64, 4, 2), 512: Tiling(16, 32, 4, 1)},
-    "pull": {128: Tiling(64, 128, 8, 3), 256: Tiling(64, 64, 4, 2), 512: Tiling(32, 32, 4, 1)},
-}
+    "normalise": {128: Tiling(64, 64, 4, 3), 256: Tiling(128, 64, 8, 3), 512: Tiling(32, 32, 4, 1)},
+    "forward": {128: Tiling(64, 128, 4, 3), 256: Tiling(64, 64, 4, 2), 512: Tiling(16, 32, 4, 1)},
+    "recording": {128: Tiling(64, 128, 4, 3), 256: Tiling(32, 128, 4, 3), 512: Tiling(16, 32, 4, 1)},
+    "backward": {
+        128: Tiling(64, 64, 4, 4),
+        256: Tiling(32, 128, 8, 3),
+        512: Tiling(16, 32, 4, 1),
+        1024: Tiling(16, 16, 4, 1),
+    },
+    "pull": {128: Tiling(64, 64, 4, 3, registers=128), 256: Tiling(64, 128, 8, 3), 512: Tiling(32, 32, 4, 1)},
+}  # "recording" is the forward pass when a backward pass will follow, and must have the same rows
+
+Results = tuple[Tensor, Tensor, Tensor, Tensor, Tensor, Tensor]
 
 
-def _launch(kernel: Any, name: str, q: Tensor, k: Tensor, scale: float, *buffers: Any) -> None:
+def attend(q: Tensor, k: Tensor, v: Tensor, history: Tensor, scale: float) -> tuple[Tensor, Tensor]:
+    """The output, and the history of every key after the last query."""
+    out, history = _operator(widened(q), widened(k), widened(v), history, scale)
+    return narrowed(out, q), history
+
+
+def _tiling(name: str, q: Tensor) -> Tiling:
+    return tiling_for(TILINGS[name], q)
+
+
+def _launch(kernel: Any, name: str, q: Tensor, k: Tensor, scale: float, *buffers: Any, splits: int = 1) -> None:
     """Every kernel takes q, k, its buffers and the same sizes. All but the first run over blocks of keys."""
-    (batch, heads, queries, head_dim), keys = q.shape, k.shape[2]
-    tiling = tiling_for(TILINGS[name], q)
+    (batch, heads, queries, head_dim), keys, tiling = q.shape, k.shape[2], _tiling(name, q)
     blocks = round_up(queries) // tiling.rows if name == "normalise" else -(-keys // tiling.keys)
-    kernel[batch * heads, blocks](
+    kernel[batch * heads * blocks, splits](
         strided(q), strided(k), *buffers, queries, keys - queries, scale,
         heads, heads // k.shape[1], head_dim, **tiling.options,
     )  # fmt: skip
@@ -32,53 +61,77 @@ def _launch(kernel: Any, name: str, q: Tensor, k: Tensor, scale: float, *buffers
 
 def log_normaliser(q: Tensor, k: Tensor, scale: float, mean_key: Tensor | None = None) -> Tensor:
     """The plain softmax's log normaliser in raw units, [batch, heads, padded queries], for aligned q and k."""
-    lse = q.new_empty(*q.shape[:2], round_up(q.shape[2]), dtype=torch.float32)
-    _launch(passes.normalise, "normalise", q, k, scale, lse, None if mean_key is None else strided(mean_key))
-    return lse
+    batch, heads, rows = *q.shape[:2], round_up(q.shape[2])
+    splits = splits_for(batch * heads * rows // PAD, k.shape[2] - q.shape[2]) if mean_key is None else 1
+    lse = q.new_empty(splits, batch, heads, rows, dtype=torch.float32)
+    _launch(
+        passes.normalise, "normalise", q, k, scale, lse, None if mean_key is None else strided(mean_key), splits=splits
+    )
+    if splits == 1:
+        return lse[0]
+    top = lse.amax(0)
+    return top.add_(lse.sub_(top).nan_to_num_().mul_(scale).exp_().sum(0).log_(), alpha=1 / scale)  # +inf stays
 
 
-class _Dilution(torch.autograd.Function):
-    @staticmethod
-    def forward(
-        ctx: Any, q: Tensor, k: Tensor, v: Tensor, history: Tensor, scale: float, grad: bool
-    ) -> tuple[Tensor, Tensor]:
-        q, k, v, history = aligned(q), aligned(k), aligned(v), history.clone(memory_format=torch.contiguous_format)
-        queries, mean_key, before = q.shape[2], None, None
-        if grad:
-            tiles = round_up(queries) // tiling_for(TILINGS["forward"], q).rows
-            mean_key, before = token_major(q), history.new_empty(*q.shape[:2], tiles, round_up(k.shape[2]))
-        lse = log_normaliser(q, k, scale, mean_key)
-        boost = passes.BOOST.value if q.dtype == torch.float16 else 1.0
-        acc, mass = torch.zeros(q.shape, dtype=torch.float32, device=q.device), torch.full_like(lse, EPS * boost)
-        _launch(passes.forward, "forward", q, k, scale, strided(v), lse, history, before, strided(acc), mass)
-        out = torch.div(acc, mass[:, :, :queries, None], out=token_major(q))
-        ctx.save_for_backward(q, k, v, out, lse, mass, before, mean_key)
-        ctx.scale, ctx.boost = scale, boost
-        return out, history
-
-    @staticmethod
-    @once_differentiable
-    def backward(ctx: Any, d_out: Tensor, d_history: Tensor) -> tuple[Tensor | None, ...]:
-        q, k, v, out, lse, mass, before, mean_key = ctx.saved_tensors
-        (batch, heads, queries, head_dim), (_, kv_heads, keys, _) = q.shape, k.shape
-        d_out, d_history = aligned(d_out), d_history.clone(memory_format=torch.contiguous_format)
-        dq, pull = lse.new_zeros(q.shape), torch.zeros_like(lse)
-        dk = lse.new_empty(batch, heads, keys, head_dim)  # by query head, and so is dv
-        dv = torch.empty_like(dk, dtype=v.dtype if heads == kv_heads else dk.dtype)
-        _launch(
-            passes.backward, "backward", q, k, ctx.scale, strided(v), strided(d_out), lse, ctx.boost / mass,
-            row_dots(d_out, out), before, d_history, strided(dq), strided(dk), strided(dv), pull,
-        )  # fmt: skip
-        _launch(passes.backward_pull, "pull", q, k, ctx.scale, lse, pull, strided(dk))
-        dq = torch.mul(dq.addcmul_(pull[:, :, :queries, None], mean_key, value=-1), ctx.scale, out=token_major(q))
-        if heads != kv_heads:
-            dk, dv = (x.unflatten(1, (kv_heads, -1)).sum(2) for x in (dk, dv))
-        return dq, dk.to(k.dtype), dv.to(v.dtype), d_history, None, None
+def _boost(q: Tensor) -> float:
+    return float(passes.BOOST.value) if q.dtype == torch.float16 else 1.0
 
 
-def attend(q: Tensor, k: Tensor, v: Tensor, history: Tensor, scale: float) -> tuple[Tensor, Tensor]:
-    """The output, and the history of every key after the last query."""
-    grad = torch.is_grad_enabled() and any(x.requires_grad for x in (q, k, v, history))
+def _for_backward(q: Tensor, k: Tensor, history: Tensor, grad: bool) -> tuple[Tensor, Tensor]:
+    """Room for each row's mean key, and for the demand at the start of each tile."""
+    if not grad:
+        return q.new_empty(0), history.new_empty(0)
+    tiles = round_up(q.shape[2]) // _tiling("recording", q).rows
+    return token_major(q), history.new_empty(*q.shape[:2], tiles, round_up(k.shape[2]))
+
+
+def _forward(q: Tensor, k: Tensor, v: Tensor, history: Tensor, scale: float, grad: bool) -> Results:
+    q, k, v, history = aligned(q), aligned(k), aligned(v), history.clone(memory_format=torch.contiguous_format)
+    mean_key, before = _for_backward(q, k, history, grad)
     with torch.cuda.device_of(q):
-        out, history = _Dilution.apply(widened(q), widened(k), widened(v), history, scale, grad)
-    return out[..., : q.shape[3]], history
+        lse = log_normaliser(q, k, scale, mean_key if grad else None)
+        acc, mass = new_sums(q), torch.full_like(lse, EPS * _boost(q))
+        _launch(
+            passes.forward, "recording" if grad else "forward", q, k, scale, strided(v), lse, history, before if grad else None,
+            strided(acc), mass,
+        )  # fmt: skip
+        return drain(acc, q, 1.0, mass=mass), history, lse, mass, before, mean_key
+
+
+def _fake_forward(q: Tensor, k: Tensor, v: Tensor, history: Tensor, scale: float, grad: bool) -> Results:
+    lse, mass = (history.new_empty(*q.shape[:2], round_up(q.shape[2])) for _ in range(2))
+    mean_key, before = _for_backward(q, k, history, grad)
+    return token_major(q), history.new_empty(history.shape), lse, mass, before, mean_key
+
+
+def _backward(
+    q: Tensor, k: Tensor, v: Tensor, history: Tensor, scale: float, grad: bool,
+    out: Tensor, lse: Tensor, mass: Tensor, before: Tensor, mean_key: Tensor, d_out: Tensor, d_history: Tensor | None,
+) -> list[Tensor]:  # fmt: skip
+    q, k, v, d_out = aligned(q), aligned(k), aligned(v), aligned(d_out)
+    (batch, heads, _, head_dim), (_, kv_heads, keys, _) = q.shape, k.shape
+    carry = (
+        lse.new_zeros(batch, heads, keys)
+        if d_history is None
+        else d_history.clone(memory_format=torch.contiguous_format)
+    )
+    dq, pull = new_sums(q), torch.zeros_like(lse)
+    dk = lse.new_empty(batch, keys, heads, head_dim).transpose(1, 2)  # by query head, and so is dv
+    dv = token_major(dk, v.dtype if heads == kv_heads else dk.dtype)
+    with torch.cuda.device_of(q):
+        _launch(
+            passes.backward, "backward", q, k, scale, strided(v), strided(d_out), lse, _boost(q) / mass,
+            row_dots(d_out, out), before, carry, strided(dq), strided(dk), strided(dv), pull,
+        )  # fmt: skip
+        dq, whole = drain(dq, q, scale, less=(pull, mean_key)), token_major(dv)
+        _launch(passes.backward_pull, "pull", q, k, scale, lse, pull, strided(dk), strided(whole))
+    if heads != kv_heads:
+        whole, dv = (token_major(k).copy_(x.unflatten(1, (kv_heads, -1)).sum(2)) for x in (whole, dv))
+    return [dq, whole, dv, carry]
+
+
+def _fake_backward(q: Tensor, k: Tensor, v: Tensor, history: Tensor, *_: Any) -> list[Tensor]:
+    return [token_major(q), token_major(k), token_major(v), history.new_empty(history.shape)]
+
+
+_operator = differentiable("dilution", _forward, _backward, (_fake_forward, _fake_backward), results=2)

@@ -33,9 +33,11 @@ def dilution_attention(
     """
     q, k, v = checked(q, k, v)
     history = starting_history(history, q, k, per_head=True)
-    attend = chunked.attend
     if is_fused(q):
         from heedful.kernels.dilution.fused import attend
-    with torch.autocast(q.device.type, enabled=False):
+
         out, history = attend(q, k, v, history, q.shape[3] ** -0.5)
+    else:
+        with torch.autocast(q.device.type, enabled=False):
+            out, history = chunked.attend(q, k, v, history, q.shape[3] ** -0.5)
     return (out, history) if return_history else out

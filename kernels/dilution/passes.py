@@ -2,16 +2,17 @@
 
 A key's demand is a running sum over queries, so after one pass for the softmax's normaliser, a program owns
 a block of keys and walks the queries. Its tiles are keys by queries. Only tiles on the diagonal are MASKED.
-Rows past the last query have a normaliser of +inf, and so demand nothing.
+Logits stay in raw units, q·k, until the exponential. Rows past the last query have a normaliser of +inf, and so demand nothing.
 """
 
 import triton
 import triton.language as tl
 
 from heedful.kernels.dilution import reference
+from heedful.kernels.fragments import add_tile
 from heedful.kernels.tiles import (
+    INTERPRETED,
     LOG2E,
-    add_rows,
     head_of,
     kernel,
     load_rows,
@@ -24,6 +25,7 @@ from heedful.kernels.tiles import (
 )
 
 EPS = tl.constexpr(reference.EPS)
+TOGETHER = tl.constexpr(4)  # heads whose programs run side by side, so that their sums stay in the L2 cache
 BOOST = tl.constexpr(2.0**14)  # shares lie in (0, 1]; this lifts the small ones into float16's normal range
 
 
@@ -33,13 +35,19 @@ def normalise(
     H: tl.constexpr, GROUP: tl.constexpr, D: tl.constexpr, BM: tl.constexpr, BN: tl.constexpr,
 ) -> None:  # fmt: skip
     """Each row's log normaliser in raw units and, for the backward pass, its Mean key under the softmax."""
-    bh, m = tl.program_id(0), (tl.num_programs(1) - 1 - tl.program_id(1)) * BM  # the longest first
+    tiles = unit(queries + 127) // BM
+    bh, m = tl.program_id(0) // tiles, (tiles - 1 - tl.program_id(0) % tiles) * BM  # the longest first
     b, h, rows, keys = bh // H, bh % H, m + tl.arange(0, BM), past + queries
     q = load_rows(head_of(Q, b, h), rows, queries, D)
-    acc, top, mass = tl.zeros([BM, D], tl.float32), tl.full([BM], float("-inf"), tl.float32), tl.zeros([BM], tl.float32)
-    diagonal = tl.minimum(past + m, keys) // BN * BN
+    acc, top, mass = tl.zeros([BM, D], tl.float32), tl.full([BM], -1e30, tl.float32), tl.zeros([BM], tl.float32)
+    diagonal, stop = tl.minimum(past + m, keys) // BN * BN, tl.minimum(past + m + BM, keys)
+    share = tl.cdiv(stop, BN * tl.num_programs(1)) * BN  # a long cache may be split between programs
+    low = tl.program_id(1) * share
+    high = tl.minimum(low + share, stop)
     for MASKED in tl.static_range(2):
-        for n in range(diagonal if MASKED else 0, tl.minimum(past + m + BM, keys) if MASKED else diagonal, BN):
+        for n in range(
+            tl.maximum(low, diagonal) if MASKED else low, high if MASKED else tl.minimum(high, diagonal), BN
+        ):
             key = n + tl.arange(0, BN)
             k = load_rows(head_of(K, b, h // GROUP), key, keys, D)
             s = matmul(q, tl.trans(k))
@@ -49,9 +57,20 @@ def normalise(
             if Mean is not None:
                 acc = matmul(p, k, acc * shrink[:, None])
     lse = tl.where(rows < queries, top + tl.log(mass) / scale, float("inf"))
-    tl.store(Lse + bh.to(tl.int64) * unit(queries + 127) + rows, lse)
+    tl.store(
+        Lse + (tl.program_id(1) * (tl.num_programs(0) // tiles) + bh).to(tl.int64) * unit(queries + 127) + rows, lse
+    )
     if Mean is not None:
         store_rows(head_of(Mean, b, h), rows, queries, acc / mass[:, None])
+
+
+@triton.jit
+def _block(keys: tl.tensor, BN: tl.constexpr) -> tl.tuple:
+    """This program's head and first key. Within the heads that go TOGETHER, the longest walks come first."""
+    blocks = tl.cdiv(keys, BN)
+    first = tl.program_id(0) // (blocks * TOGETHER) * TOGETHER
+    together, index = tl.minimum(tl.num_programs(0) // blocks - first, TOGETHER), tl.program_id(0) - first * blocks
+    return first + index % together, index // together * BN
 
 
 @triton.jit
@@ -86,8 +105,11 @@ def _sums(x: tl.tensor, ones: tl.tensor, acc: tl.tensor, k: tl.tensor) -> tl.ten
 @triton.jit
 def dilute(p: tl.tensor, before: tl.tensor, earlier: tl.tensor, k: tl.tensor) -> tl.tensor:
     """1 / (c + EPS), given each key's demand `before` the tile. A row's own p is added unrounded."""
-    root = tl.rsqrt(_sums(p, earlier, (before + EPS)[:, None] + p, k))  # cheaper than a division
-    return root * root
+    total = _sums(p, earlier, (before + EPS)[:, None] + p, k)
+    if INTERPRETED:
+        return 1 / total
+    else:  # noqa: RET505
+        return tl.inline_asm_elementwise("rcp.approx.ftz.f32 $0, $1;", "=f,f", [total], tl.float32, True, 1)
 
 
 @triton.jit
@@ -107,7 +129,7 @@ def forward(
     Before[b, h, tile, key], if given, keeps the demand at the start of each tile for the backward pass,
     where subtracting from the total would cancel catastrophically.
     """
-    bh, n = tl.program_id(0), tl.program_id(1) * BN
+    bh, n = _block(past + queries, BN)
     b, h, key, keys = bh // H, bh % H, n + tl.arange(0, BN), past + queries
     k, v = load_rows(head_of(K, b, h // GROUP), key, keys, D), load_rows(head_of(V, b, h // GROUP), key, keys, D)
     by_row, earlier = bh.to(tl.int64) * unit(queries + 127), triangle(BM)
@@ -126,7 +148,7 @@ def forward(
                 share *= BOOST
             carry += tl.sum(p, 1)
             flipped = tl.trans(share.to(v.dtype))
-            add_rows(head_of(Acc, b, h), rows, queries, matmul(flipped, v))
+            add_tile(Acc, b, h, m, matmul(flipped, v))
             tl.atomic_add(Mass + by_row + rows, _sum_keys(flipped), sem="relaxed")
     tl.store(History, carry, key < keys)
 
@@ -142,7 +164,7 @@ def backward(
 
     The logits' gradient is p·dp - p·Pull, where Pull sums p·dp over a row's keys. This applies the first term.
     """
-    bh, n = tl.program_id(0), tl.program_id(1) * BN
+    bh, n = _block(past + queries, BN)
     b, h, key, keys = bh // H, bh % H, n + tl.arange(0, BN), past + queries
     k, v = load_rows(head_of(K, b, h // GROUP), key, keys, D), load_rows(head_of(V, b, h // GROUP), key, keys, D)
     by_row, earlier = bh.to(tl.int64) * unit(queries + 127), triangle(BM)
@@ -157,15 +179,15 @@ def backward(
             q, do = load_rows(head_of(Q, b, h), rows, queries, D), load_rows(head_of(DOut, b, h), rows, queries, D)
             p = demand(k, q, tl.load(Lse + by_row + rows), key, past + rows, scale, MASKED)
             inverse = dilute(p, tl.load(Before + (by_row + m) // BM * unit(keys + 127) + key), earlier, k)
-            share, norm = p * inverse, tl.load(Norm + by_row + rows)[None, :]
-            dv = matmul(share * norm, do, dv)
-            direct = (matmul(v, tl.trans(do)) - tl.load(Delta + by_row + rows)[None, :]) * norm * inverse
-            through = -direct * share  # the gradient of c
+            gain = inverse * tl.load(Norm + by_row + rows)[None, :]  # from p to the weight
+            dv = matmul(p * gain, do, dv)
+            direct = (matmul(v, tl.trans(do)) - tl.load(Delta + by_row + rows)[None, :]) * gain
+            through = -direct * (p * inverse)  # the gradient of c
             pdp = p * _sums(through, tl.trans(earlier), direct + through + carry[:, None], k)
             carry += tl.sum(through, 1)
             dk = matmul(pdp, q, dk)
             flipped = tl.trans(pdp.to(k.dtype))
-            add_rows(head_of(DQ, b, h), rows, queries, matmul(flipped, k))
+            add_tile(DQ, b, h, m, matmul(flipped, k))
             tl.atomic_add(Pull + by_row + rows, _sum_keys(flipped), sem="relaxed")
     tl.store(DHistory, carry, key < keys)
     store_rows(head_of(DK, b, h), key, keys, dk)
@@ -174,11 +196,12 @@ def backward(
 
 @kernel
 def backward_pull(
-    Q: tl.tuple, K: tl.tuple, Lse: tl.tensor, Pull: tl.tensor, DK: tl.tuple, queries: int, past: int, scale: float,
+    Q: tl.tuple, K: tl.tuple, Lse: tl.tensor, Pull: tl.tensor, DK: tl.tuple, Whole: tl.tuple,
+    queries: int, past: int, scale: float,
     H: tl.constexpr, GROUP: tl.constexpr, D: tl.constexpr, BM: tl.constexpr, BN: tl.constexpr,
 ) -> None:  # fmt: skip
-    """Finish DK with the second term, which is known only once every block of keys has reported."""
-    bh, n = tl.program_id(0), tl.program_id(1) * BN
+    """The Whole gradient of k is DK with the second term, which is known only once every block of keys has reported."""
+    bh, n = _block(past + queries, BN)
     b, h, key, keys = bh // H, bh % H, n + tl.arange(0, BN), past + queries
     k, by_row = load_rows(head_of(K, b, h // GROUP), key, keys, D), bh.to(tl.int64) * unit(queries + 127)
     pulled = tl.zeros([BN, D], tl.float32)
@@ -189,4 +212,4 @@ def backward_pull(
             q = load_rows(head_of(Q, b, h), rows, queries, D)
             p = demand(k, q, tl.load(Lse + by_row + rows), key, past + rows, scale, MASKED)
             pulled = matmul(p * tl.load(Pull + by_row + rows)[None, :], q, pulled)
-    store_rows(head_of(DK, b, h), key, keys, (load_rows(head_of(DK, b, h), key, keys, D) - pulled) * scale)
+    store_rows(head_of(Whole, b, h), key, keys, (load_rows(head_of(DK, b, h), key, keys, D) - pulled) * scale)

@@ -10,9 +10,7 @@ import triton.language as tl
 
 from heedful.kernels.dilution.passes import demand, dilute
 from heedful.kernels.selective.votes import cast_votes, running_sums
-from heedful.kernels.tiles import LOG2E, head_of, kernel, load_rows, matmul, triangle, unit
-
-INTERPRETED = tl.constexpr(triton.knobs.runtime.interpret)
+from heedful.kernels.tiles import INTERPRETED, LOG2E, head_of, kernel, load_rows, matmul, triangle, unit
 
 
 @triton.jit

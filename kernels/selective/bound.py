@@ -1,19 +1,16 @@
 """When a key is dead.
 
-F is 0 on the diagonal, so a row's normaliser is at least exp(L[i,i]). Given gap >= L[i,j] - L[i,i], key j
-has a weight of at most exp(gap - F[i,j]). F never decreases, so once it passes gap + ln(2^bits * length),
-all such keys together hold under 2^-bits of any later row's weight.
+F is 0 on the diagonal and at position 0, so a row's normaliser is at least exp(floor), where the floor is the larger
+of those two logits. Given gap >= L[i,j] - floor, key j has a weight of at most exp(gap - F[i,j]). F never decreases,
+so once it passes gap + ln(2^bits * length), all such keys together hold under 2^-bits of any later row's weight.
 """
 
 import math
-from collections.abc import Callable
 
 import torch
 from torch import Tensor
 
-from heedful.kernels.inputs import sum_dtype
-
-FADE = 16.0  # the memory loss counts a key as held to the degree relu(1 - F / FADE)
+FADE = 16.0  # the F at which the memory loss counts a key as gone
 
 
 def margin(length: int, dtype: torch.dtype) -> float:
@@ -22,14 +19,19 @@ def margin(length: int, dtype: torch.dtype) -> float:
     return max(math.log(length) + bits * math.log(2), FADE)
 
 
-def _row_dots(a: Tensor, b: Tensor) -> Tensor:
-    dots: Tensor = torch.linalg.vecdot(a.to(sum_dtype(a)), b.to(sum_dtype(b)))
-    return dots
+def extremes(q: Tensor, k: Tensor, history: Tensor) -> Tensor:
+    """[3, batch, heads]: the longest query, the longest key, and how far below 0 any row's floor lies, as q·k."""
+    q, k = (x.to(history.dtype).unflatten(1, (k.shape[1], -1)) for x in (q, k))
+    own, first = (q * k[..., -q.shape[3] :, :]).sum(-1), (q @ k[..., :1, :].mT)[..., 0]
+    floor = torch.where(
+        history[:, 0, None, None, None] == 0, own.maximum(first), own
+    )  # unless the caller gave it votes
+    found = q.norm(dim=-1).amax(-1), k.norm(dim=-1).amax(-1).expand(q.shape[:3]), floor.amin(-1).neg().relu()
+    return torch.stack(found).flatten(2)
 
 
-def death_limit(q: Tensor, k: Tensor, scale: float, row_dots: Callable[[Tensor, Tensor], Tensor] = _row_dots) -> Tensor:
-    """[batch]: the F beyond which a key is dead to these queries. It says nothing of later ones."""
-    with torch.no_grad():
-        q_square, k_square = row_dots(q, q).amax(-1), row_dots(k, k).amax(-1)
-    reach = (q_square.view(*k_square.shape, -1) * k_square[..., None]).amax((1, 2)).sqrt()
-    return 2 * scale * reach + margin(k.shape[2], q.dtype)
+def death_limit(found: Tensor, scale: float, length: int, dtype: torch.dtype, cutoff: float | None = None) -> Tensor:
+    """[batch]: the F beyond which a key is dead to the queries with these `extremes`. It says nothing of later ones."""
+    q_norm, k_norm, dip = found.unbind()
+    limit = dip.addcmul(q_norm, k_norm).amax(1).mul_(scale).add_(margin(length, dtype))
+    return limit if cutoff is None else limit.clamp_(max=cutoff)

@@ -1,5 +1,7 @@
 """The definition, with the whole queries-by-keys matrix. Feed it float64 to get the truth."""
 
+import math
+
 from torch import Tensor
 from torch.nn.functional import pad
 
@@ -13,9 +15,12 @@ def history(q: Tensor, k: Tensor) -> Tensor:
     return pad(votes.cumsum(-2), (0, 0, 1, 0))
 
 
-def weights(q: Tensor, k: Tensor) -> Tensor:
-    return (causal_logits(q, k, q.shape[-1] ** -0.5) - history(q, k)[..., :-1, :]).softmax(-1)
+def weights(q: Tensor, k: Tensor, selector: tuple[Tensor, Tensor] | None = None, cutoff: float = math.inf) -> Tensor:
+    f = (history(q, k) if selector is None else history(selector[0][:, None], selector[1][:, None]))[..., :-1, :]
+    return (causal_logits(q, k, q.shape[-1] ** -0.5) - f.masked_fill(f > cutoff, math.inf)).softmax(-1)
 
 
-def attention(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
-    return mix_values(weights(q, k), v)
+def attention(
+    q: Tensor, k: Tensor, v: Tensor, selector: tuple[Tensor, Tensor] | None = None, cutoff: float = math.inf
+) -> Tensor:
+    return mix_values(weights(q, k, selector, cutoff), v)

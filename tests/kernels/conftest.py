@@ -10,13 +10,16 @@ from heedful.kernels.inputs import HAS_TRITON
 @pytest.fixture(autouse=True)
 def poisoned_memory(monkeypatch):
     """Fill new tensors with NaN, which exposes any element that a kernel reads without having written it."""
-    new_empty = torch.Tensor.new_empty
 
-    def poisoned(*args, **kwargs):
-        tensor = new_empty(*args, **kwargs)
-        return tensor.fill_(torch.nan if tensor.is_floating_point() else -(2**30))
+    def poisoning(allocate):
+        def poisoned(*args, **kwargs):
+            tensor = allocate(*args, **kwargs)
+            return tensor.fill_(torch.nan if tensor.is_floating_point() else torch.iinfo(tensor.dtype).min // 2)
 
-    monkeypatch.setattr(torch.Tensor, "new_empty", poisoned)
+        return poisoned
+
+    for name in "new_empty", "new_empty_strided":
+        monkeypatch.setattr(torch.Tensor, name, poisoning(getattr(torch.Tensor, name)))
 
 
 @pytest.fixture(autouse=True)
@@ -55,6 +58,7 @@ def interpreter_with_bfloat16(monkeypatch):
 def small_chunks(monkeypatch):
     """Make a few hundred queries fill several chunks, spans and splits of the selective kernels."""
     if HAS_TRITON:
-        monkeypatch.setattr("heedful.kernels.selective.fused.CHUNK", 256)
-        monkeypatch.setattr("heedful.kernels.selective.fused.SCRATCH", 2**18)
-        monkeypatch.setattr("heedful.kernels.selective.fused.SPLIT", 192)
+        monkeypatch.setattr("heedful.kernels.selective.lists.CHUNK", 128)
+        monkeypatch.setattr("heedful.kernels.selective.lists.STRETCH", 256)
+        monkeypatch.setattr("heedful.kernels.selective.forward.TABLE", 2**12)
+        monkeypatch.setattr("heedful.kernels.tiles.SPLIT", 96)

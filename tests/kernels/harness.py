@@ -9,6 +9,7 @@ import torch
 from heedful.kernels import inputs
 from heedful.kernels.dilution import reference as dilution
 from heedful.kernels.selective import reference as selective
+from heedful.kernels.selective.bound import death_limit, extremes
 from heedful.ops import dilution_attention, selective_attention
 
 OPERATORS = {"selective": (selective_attention, selective), "dilution": (dilution_attention, dilution)}
@@ -29,6 +30,11 @@ def normal(batch, heads, length, head_dim, dtype=torch.float32, kv_heads=None, s
     generator = torch.Generator().manual_seed(seed)
     sizes = heads, kv_heads or heads, kv_heads or heads
     return [torch.randn(batch, n, length, head_dim, generator=generator).to(DEVICE, dtype) for n in sizes]
+
+
+def limit_for(q, k):
+    history = torch.zeros(len(k), k.shape[2], device=k.device)
+    return death_limit(extremes(q, k, history), q.shape[3] ** -0.5, k.shape[2], q.dtype)
 
 
 def error(got, truth):

@@ -1,9 +1,11 @@
 """Sizes that only a GPU can check."""
 
+from functools import partial
+
 import pytest
 import torch
 
-from heedful.bench.cases import share_alive
+from heedful.bench.cases import faint_votes, share_alive
 from heedful.kernels.inputs import backend
 from tests.kernels.harness import BAR, OPERATORS, assert_accurate, error, normal, on_path
 
@@ -15,13 +17,14 @@ def test_cuda_runs_the_triton_kernels(operator):
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
         OPERATORS[operator][0](*normal(1, 2, 300, 64, torch.bfloat16))
         torch.cuda.synchronize()
-    assert {"selective": "write_bias", "dilution": "normalise"}[operator] in {event.name for event in profile.events()}
+    assert {"selective": "tally", "dilution": "normalise"}[operator] in {event.name for event in profile.events()}
 
 
 @pytest.mark.parametrize("dtype", BAR, ids=str)
-@pytest.mark.parametrize("share", [0.1, 1])
+@pytest.mark.parametrize("share", [0.1, 1, "faint"])
 def test_thousands_of_positions(operator, dtype, share):
-    assert_accurate(operator, *share_alive(share, (1, 2, 5003, 64), dtype, "cuda"))
+    case = faint_votes if share == "faint" else partial(share_alive, share)
+    assert_accurate(operator, *case((1, 2, 5003, 64), dtype, "cuda"))
 
 
 def test_float16_stays_finite_and_close_on_long_inputs(operator):

@@ -16,9 +16,8 @@ from heedful.kernels.maps.chunked import ChunkedTrace
 from heedful.kernels.maps.grid import Cells, Grid
 from heedful.kernels.maps.op import new_trace
 from heedful.kernels.maps.trace import ALIVE
-from heedful.kernels.selective.bound import death_limit
 from tests.definition import VIEWS, defined, drain, pooled
-from tests.kernels.harness import DEVICE, PATHS, normal, on_path
+from tests.kernels.harness import DEVICE, PATHS, limit_for, normal, on_path
 
 OPERATORS = ["selective", "dilution", "softmax"]
 
@@ -38,7 +37,7 @@ def traced(path, operator, length, heads=4, kv_heads=2, head_dim=16, dtype=torch
     q, k, _ = normal(1, heads, length, head_dim, kv_heads=kv_heads)
     q[:, 0, :, 0], k[:, 0, :, 0] = 4, torch.where(torch.arange(length) % 7 == 3, -4.0, 2.0)
     q, k = q.to(dtype), k.to(dtype)
-    bound = death_limit(q, k, head_dim**-0.5).item() if operator == "selective" else math.inf
+    bound = limit_for(q, k).item() if operator == "selective" else math.inf
     with on_path(path):
         return new_trace(operator, q[0], k[0], bound)
 
