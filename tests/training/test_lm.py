@@ -63,19 +63,15 @@ def test_it_learns_and_shows_its_progress(corpus, tmp_path, capsys, operator):
     assert scoring.score(model, scoring.cut(model, TEXT, 32)).loss < losses[0]
 
 
-def test_a_killed_run_resumes_exactly(corpus, tmp_path):
+def test_a_killed_run_resumes_exactly(corpus, tmp_path, capsys):
     extras = "repeats.early=0.4", "repeats.late=0.4", "memory_loss=0.1", "curriculum=[[0.5, 16]]"
-
-    def start(out):
-        words = command(corpus, tmp_path / out, *extras, steps=120)
-        return subprocess.Popen([sys.executable, "-m", "heedful", *words], stdout=subprocess.PIPE, text=True)
-
-    with start("killed") as killed:
+    words, whole = (command(corpus, tmp_path / out, *extras, steps=80) for out in ("killed", "whole"))
+    with subprocess.Popen([sys.executable, "-m", "heedful", *words], stdout=subprocess.DEVNULL) as killed:
         wait_until((tmp_path / "killed/training.safetensors").exists, seconds=120)
         killed.kill()
-    assert 0 < int(re.search(r"resuming at step (\d+)", start("killed").communicate()[0])[1]) < 120
-    start("whole").communicate()
-    assert (tmp_path / "killed/model.safetensors").read_bytes() == (tmp_path / "whole/model.safetensors").read_bytes()
+    assert main(words) == main(whole) == 0
+    assert 0 < int(re.search(r"resuming at step (\d+)", capsys.readouterr().out)[1]) < 80
+    assert saved(tmp_path / "killed") == saved(tmp_path / "whole")
 
 
 def test_other_settings_data_or_files_are_never_overwritten(corpus, tmp_path, capsys):
@@ -221,6 +217,12 @@ def test_validation_text_inside_the_data_is_not_trained_on(corpus, tmp_path, cap
     (held := tmp_path / "held.txt").write_text("Nobody trains on this line.")
     assert main([*command(tmp_path, tmp_path / "run", steps=1), "--valid", str(held)]) == 0
     assert f"{len(corpus.read_text()):,} characters to train on, 27 to validate on" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("field", ["model.width", "batch_tokens"])
+def test_a_size_that_no_memory_holds_is_explained(corpus, tmp_path, capsys, field):
+    assert main(command(corpus, tmp_path / "run", f"{field}={10**15}")) == 1
+    assert "cpu is out of memory" in capsys.readouterr().err
 
 
 def test_too_little_text_is_explained(tmp_path, capsys):

@@ -44,8 +44,10 @@ def train_lm(
     try:
         model = LanguageModel(config, corpus.tokenizer).to(device)
         train(LMRecipe(preset, model, corpus), out)
-    except torch.OutOfMemoryError:
-        advice = "lower micro_tokens" if preset.micro_tokens > config.context else "lower model.context or its size"
+    except (RuntimeError, MemoryError) as error:
+        if not isinstance(error, torch.OutOfMemoryError | MemoryError) and "can't allocate memory" not in str(error):
+            raise
+        advice = "lower micro_tokens, which can go down to one window, or else batch_tokens or the model's size"
         raise InputError(f"{device} is out of memory: {advice}") from None
     model.zero_grad()
     return model
