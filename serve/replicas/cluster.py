@@ -6,6 +6,7 @@ pyproject.toml allows only one release of Ray.
 """
 
 import contextlib
+import logging
 import os
 import secrets
 from argparse import Namespace
@@ -28,11 +29,11 @@ def connected(address: str | None) -> Iterator[None]:
 
     try:
         if address:
-            ray.init(address, logging_level="warning")
+            ray.init(address, logging_level=logging.WARNING)
         else:
             # With no dashboard and no reports, this server still starts, and only to query the metadata addresses.
             with mock.patch("ray._private.node.Node.start_api_server"):
-                ray.init("local", include_dashboard=False, logging_level="warning")
+                ray.init("local", include_dashboard=False, logging_level=logging.WARNING)
     except (ConnectionError, ValueError, ray.exceptions.AuthenticationError) as error:
         raise InputError(f"can't {f'join Ray at {address}' if address else 'start Ray'}: {error}") from None
     try:
@@ -44,10 +45,10 @@ def connected(address: str | None) -> Iterator[None]:
 def confine_replica() -> None:
     """A replica is about to open a gRPC port on every interface. Keep that to its node's own address."""
     import ray
-    from ray._common.network_utils import build_address
     from ray._common.tls_utils import add_port_to_grpc_server
 
-    address = build_address(ray.util.get_node_ip_address(), 0)
+    host = ray.util.get_node_ip_address()
+    address = f"[{host}]:0" if ":" in host else f"{host}:0"
     target = "ray.serve._private.replica.add_port_to_grpc_server"
     mock.patch(target, lambda server, _: add_port_to_grpc_server(server, address)).start()
 

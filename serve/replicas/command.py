@@ -2,7 +2,6 @@
 
 import contextlib
 import signal
-import sys
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable
 from importlib.util import find_spec
@@ -56,7 +55,7 @@ def run(args: Namespace, build: Callable[[], "FastAPI"], port: int) -> None:
     with connected(args.ray_address):
         from heedful.serve.replicas.deployment import deployed
 
-        signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+        signal.signal(signal.SIGTERM, signal.default_int_handler)  # in place of Ray's, which ends at once
         with deployed(build, args.replicas, share(args), args.host, port, args.drain_seconds):
             host = f"[{args.host}]" if ":" in args.host else args.host
             print(f"Serving {args.replicas} replicas at http://{host}:{port}", flush=True)

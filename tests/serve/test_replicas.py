@@ -1,5 +1,6 @@
-"""`heedful serve --replicas 2`, as a process. The tests share one cluster, and the last one stops it."""
+"""`heedful serve --replicas 2`, as a process. The first tests share one cluster, until one stops it."""
 
+import asyncio
 import contextlib
 import ipaddress
 import json
@@ -8,6 +9,7 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
@@ -17,12 +19,14 @@ from prometheus_client.parser import text_string_to_metric_families
 
 import heedful
 from heedful.cli import main
+from heedful.serve.app import create_app
 from tests.live import wait_until
 from tests.tiny import tiny_lm
 
 pytest.importorskip("ray")
 
 KEY = "open-sesame"
+DRAIN = 2  # seconds
 PROMPT = "The owls hunt"
 
 
@@ -58,7 +62,7 @@ def cluster(tmp_path_factory):
     folder = tmp_path_factory.mktemp("replicas")
     tiny_lm().save(folder / "lm")
     options = f"--replicas=2 --port=0 --device=cpu --model=lm={folder / 'lm'} --model=en-fr --cache-gib=0.25"
-    command = [sys.executable, "-m", "heedful", "serve", *options.split()]
+    command = [sys.executable, "-m", "heedful", "serve", *options.split(), f"--drain-seconds={DRAIN}"]
     with (
         (folder / "log").open("w") as log,
         subprocess.Popen(command, stdout=log, stderr=log, env=os.environ | {"HEEDFUL_API_KEY": KEY}) as process,
@@ -147,15 +151,37 @@ def test_killing_a_replica_under_load_fails_only_its_streams_and_it_is_replaced(
     wait_until(lambda: len(cluster.by_replica("vllm:num_requests_running")) == 2, seconds=120)
 
 
-def test_sigterm_lets_a_stream_end_and_leaves_no_process(cluster):
+def test_sigterm_lets_a_stream_run_to_the_limit_and_leaves_no_process(cluster):
     children = cluster.processes()
-    with cluster.stream(800) as response:
+    with cluster.stream(20_000) as response:
         next(stream := events(response.iter_lines()))
+        start = time.monotonic()
         cluster.process.send_signal(signal.SIGTERM)
-        assert [*stream][-1]["index"] == 800
+        assert [*stream][-1]["error_type"] == "incomplete_generation"
+        assert time.monotonic() - start > DRAIN
     assert cluster.process.wait(60) == 0
     wait_until(lambda: not any(child.is_running() and child.status() != "zombie" for child in children))
     assert PROMPT not in (cluster.folder / "log").read_text()
+
+
+def test_a_replica_whose_engine_has_died_fails_rays_health_check(monkeypatch):
+    from heedful.serve.replicas import deployment
+
+    monkeypatch.setattr(deployment, "confine_replica", lambda: None)
+    app = create_app({"lm": tiny_lm()}, max_context=64, cache_gib=0.01)
+    replica = deployment.Replica(lambda: app)
+    asyncio.run(replica.check_health())
+    app.state.engines["lm"].close()
+    with pytest.raises(RuntimeError, match="has died"):
+        asyncio.run(replica.check_health())
+
+
+def test_a_model_that_does_not_load_gets_one_line():
+    command = [sys.executable, "-m", "heedful", "serve", "--replicas=2", "--port=0", "--model=./nothing"]
+    ended = subprocess.run(command, capture_output=True, text=True, timeout=300)
+    assert ended.returncode == 1
+    assert ended.stderr.splitlines()[-1].startswith("heedful: ./nothing is neither a folder")
+    assert "Traceback" not in ended.stderr
 
 
 @pytest.mark.parametrize(
