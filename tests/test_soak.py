@@ -112,7 +112,7 @@ def test_a_faulty_server_misses_each_target(client, server, monkeypatch):
 
 
 def answer(client, case):
-    return ask(client.base_url.port, 0, case).content
+    return ask(client.base_url.port, case).content
 
 
 def test_a_text_may_differ_only_by_tokens_that_its_request_could_have_chosen(client):

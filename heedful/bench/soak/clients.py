@@ -31,36 +31,50 @@ def run_clients(port: int, cases: Sequence[Case], seeds: Sequence[int], seconds:
         return sum(threads.map(lambda seed: _client(port, cases, random.Random(seed), deadline), seeds), Counter())
 
 
+def ask(port: int, case: Case) -> Outcome:
+    """One request, seen through."""
+    with _connect(port) as connection:
+        return _send(connection, 0, case, None)
+
+
+def _connect(port: int) -> contextlib.AbstractContextManager[http.client.HTTPConnection]:
+    """Once closed, it opens again with the next request."""
+    return contextlib.closing(http.client.HTTPConnection("127.0.0.1", port, timeout=PATIENCE))
+
+
 def _client(port: int, cases: Sequence[Case], chance: random.Random, deadline: float) -> Counter[Outcome]:
     outcomes: Counter[Outcome] = Counter()
-    while time.monotonic() < deadline:
-        number = chance.randrange(len(cases))
-        outcomes[ask(port, number, cases[number], chance if chance.random() < HANG_UPS else None)] += 1
+    with _connect(port) as connection:
+        while time.monotonic() < deadline:
+            number = chance.randrange(len(cases))
+            outcome = _send(connection, number, cases[number], chance if chance.random() < HANG_UPS else None)
+            outcomes[outcome] += 1
+            if outcome.kind != "answered":
+                connection.close()
     return outcomes
 
 
-def ask(port: int, number: int, case: Case, fickle: random.Random | None = None) -> Outcome:
-    """Send one request. A `fickle` client hangs up in the middle of a stream, or after 1 ms to 3 s of waiting."""
+def _send(connection: http.client.HTTPConnection, number: int, case: Case, fickle: random.Random | None) -> Outcome:
+    """A `fickle` client gives up in the middle of a stream, or after 1 ms to 3 s of waiting."""
     body = case.body
     if fickle and case.prompt:  # its answer isn't compared, so it can bring a prompt that no cache has seen
         body = body | {case.prompt: f"{fickle.getrandbits(32)}. {body[case.prompt]}"}
     mid_stream = fickle and case.streamed and fickle.random() < 0.7
-    with contextlib.closing(http.client.HTTPConnection("127.0.0.1", port, timeout=PATIENCE)) as connection:
-        try:
-            connection.request("POST", case.route, json.dumps(body), {"Content-Type": "application/json"})
-            if fickle and not mid_stream:
-                connection.sock.settimeout(10 ** fickle.uniform(-3, 0.5))
-            with connection.getresponse() as response:
-                if response.status != 200:
-                    cause = f"{response.status} {response.read()[:200]!r}"
-                    return Outcome(number, "5xx" if response.status >= 500 else "refused", cause)
-                if not fickle:
-                    return Outcome(number, "answered", _answer(case, response.read()))
-                for _ in range(fickle.randint(1, case.new_tokens) if mid_stream else 0):  # an event takes two lines
-                    response.readline()
-        except (OSError, http.client.HTTPException, ValueError, LookupError, TypeError) as error:
-            if not (fickle and not mid_stream and isinstance(error, TimeoutError)):
-                return Outcome(number, "cut", repr(error)[:200])
+    try:
+        connection.request("POST", case.route, json.dumps(body), {"Content-Type": "application/json"})
+        if fickle and not mid_stream:
+            connection.sock.settimeout(10 ** fickle.uniform(-3, 0.5))
+        with connection.getresponse() as response:
+            if response.status != 200:
+                cause = f"{response.status} {response.read()[:200]!r}"
+                return Outcome(number, "5xx" if response.status >= 500 else "refused", cause)
+            if not fickle:
+                return Outcome(number, "answered", _answer(case, response.read()))
+            for _ in range(fickle.randint(1, case.new_tokens) if mid_stream else 0):  # an event takes two lines
+                response.readline()
+    except (OSError, http.client.HTTPException, ValueError, LookupError, TypeError) as error:
+        if not (fickle and not mid_stream and isinstance(error, TimeoutError)):
+            return Outcome(number, "cut", repr(error)[:200])
     return Outcome(number, "hung up")
 
 

@@ -55,7 +55,7 @@ def soak(client: httpx.Client, cases: Sequence[Case], clients: int, seconds: flo
 
 
 def _answer_alone(port: int, case: Case) -> Answer:
-    answer = ask(port, 0, replace(case, body=case.body | case.alone)).content
+    answer = ask(port, replace(case, body=case.body | case.alone)).content
     if isinstance(answer, str):
         raise InputError(f"{case.route} failed with no load at all: {answer}")
     return answer
