@@ -57,11 +57,14 @@ def add_tokenizer(parser: ArgumentParser) -> None:
         metavar="ID",
         help="the token that starts each prompt: an id, none, or with no value the tokenizer's (default: the model's)",
     )
+    parser.add_argument(
+        "--base", metavar="SOURCE", help="an adapter's base model, if it has moved: a folder or a hub id"
+    )
 
 
 def overrides(args: Namespace) -> dict[str, Any]:
     """Those of `add_tokenizer`'s options that were given, as arguments for `heedful.load`."""
-    return {name: value for name in ("tokenizer", "bos") if (value := getattr(args, name, None)) is not None}
+    return {name: value for name in ("tokenizer", "bos", "base") if (value := getattr(args, name, None)) is not None}
 
 
 def add_training(parser: ArgumentParser, presets: Sequence[str]) -> None:

@@ -6,6 +6,7 @@ from torch.nn.functional import rms_norm
 
 from heedful.model.lm_config import LMConfig
 from heedful.model.rope import Rotation, rotate
+from heedful.model.selector import Selector
 
 Norm = nn.RMSNorm | nn.LayerNorm
 
@@ -23,6 +24,11 @@ class Attention(nn.Module):
         self.shift = nn.Parameter(torch.linspace(0, 1, config.key_heads)) if config.key_shift else None
         self.q_gain = nn.Parameter(torch.ones(config.head_dim)) if config.channel_norm else None
         self.k_gain = nn.Parameter(torch.ones(config.head_dim)) if config.channel_norm else None
+        self.selector = Selector(config.width, config.selector, config.norm_eps) if config.selector else None
+
+    @property
+    def cutoff(self) -> float | None:
+        return self.config.selector.cutoff if self.config.selector else None
 
     def heads(self, qkv: Tensor, last_key: Tensor | None, turn: Rotation | None) -> tuple[Tensor, ...]:
         """From the projection [batch, length, features]: q, k and v [batch, length, heads, head_dim], and a last key.

@@ -48,7 +48,7 @@ class Model(nn.Module):
         folder, saved = Path(folder).expanduser(), self.to_checkpoint()
         with contextlib.suppress(InputError):  # an earlier version wrote the same config without today's new fields
             earlier = checkpoint.read_header(folder)["config"]
-            if self.config.parse(earlier) == self.config:
+            if saved.kind == self.kind and self.config.parse(earlier) == self.config:
                 saved = replace(saved, config=earlier)
         checkpoint.write(folder, saved, int8=int8)
 
@@ -69,7 +69,7 @@ class Model(nn.Module):
         return next(self.parameters()).dtype
 
 
-def check_shapes(model: Model, found: dict[str, list[int]]) -> None:
+def check_shapes(model: nn.Module, found: dict[str, list[int]]) -> None:
     """Refuse weights, given by name and shape, that are not exactly the model's."""
     wanted = {name: list(tensor.shape) for name, tensor in model.state_dict().items()}
     for name in sorted(wanted | found):

@@ -15,6 +15,8 @@ def eviction_bound(layer: Attention, norm: Norm, max_length: int) -> float:
     """The history beyond which any key is dead to any query that the layer, after `norm`, could ever make."""
     if layer.operator != "selective":
         return math.inf
+    if layer.config.selector:
+        return layer.config.selector.cutoff
     gap = 2 * (reach(layer, norm) * _longest(layer, norm)[1]).max().item()
     return gap + margin(max_length, layer.out.weight.dtype)
 
@@ -22,7 +24,7 @@ def eviction_bound(layer: Attention, norm: Norm, max_length: int) -> float:
 def reach(layer: Attention, norm: Norm) -> Tensor:
     """By key head, the most that a logit can change when the key moves a distance of 1."""
     config = layer.config
-    if layer.operator != "selective":
+    if layer.operator != "selective" or layer.selector:  # a cut-off is the only rule where there is one
         return layer.out.weight.new_full((config.key_heads,), torch.inf, dtype=torch.float32)
     return _longest(layer, norm)[0].view(config.key_heads, -1).amax(1) / math.sqrt(config.head_dim) * ROUNDING
 

@@ -21,6 +21,7 @@ class LayerCache:
         self.last_key: Tensor | None = None  # for key shift: [batch, 1, kv_heads, head_dim], as projected
         self._kv = torch.empty(0, 0, 0, 0, 0)  # [2, batch, kv_heads, capacity, head_dim]
         self._positions = torch.empty(0, dtype=torch.int64)  # [capacity]
+        self._selector_keys: Tensor | None = None  # [batch, size, selector size]: so narrow that it is simply rejoined
 
     @property
     def positions(self) -> Tensor:
@@ -35,6 +36,10 @@ class LayerCache:
         self._positions[start:stop], self.size = positions, stop
         return self._kv[0, :, :, :stop], self._kv[1, :, :, :stop]
 
+    def append_selector(self, k: Tensor) -> Tensor:
+        self._selector_keys = k.clone() if self._selector_keys is None else torch.cat([self._selector_keys, k], 1)
+        return self._selector_keys
+
     def alive(self) -> Tensor:
         if self.history is None or self.bound == torch.inf:
             return self._positions.new_full((self._kv.shape[1],), self.size)
@@ -48,6 +53,8 @@ class LayerCache:
         if len(live) < self.size:
             self._move(live, len(live), self._kv[0])
             self.history, self.size = self.history[:, live], len(live)
+            if self._selector_keys is not None:
+                self._selector_keys = self._selector_keys[:, live]
 
     def _move(self, slots: Tensor | slice, needed: int, like: Tensor) -> None:
         """Carry `slots` over to new storage with room for `needed`, and for some growth."""

@@ -9,14 +9,16 @@ from torch import Tensor, nn
 from torch.nn.functional import rms_norm
 
 from heedful.kernels.linear import linear
+from heedful.model import adapter
 from heedful.model.attention import Attention, Norm
 from heedful.model.base import Model
 from heedful.model.bounds import eviction_bound, reach
 from heedful.model.cache import Cache
 from heedful.model.checkpoint import Checkpoint
 from heedful.model.errors import InputError
-from heedful.model.lm_config import LMConfig
+from heedful.model.lm_config import LMConfig, SelectorConfig
 from heedful.model.rope import rotation
+from heedful.model.selector import Selector
 from heedful.model.sight import Sight
 from heedful.model.steps import Pass, Step
 from heedful.model.tokenizer import Tokenizer
@@ -35,7 +37,11 @@ class Block(nn.Module):
 
     def forward(self, x: Tensor, step: Step) -> Tensor:
         qkv, out, up, down = self.attention.qkv, self.attention.out, self.up, self.down
-        y = step.attend(self.attention, step.project(x, qkv.weight, qkv.bias, norm=self.attention_norm))
+        projected = [step.project(x, qkv.weight, qkv.bias, norm=self.attention_norm)]
+        if (selector := self.attention.selector) and not step.original:
+            seen = x.detach().to(selector.norm.weight.dtype)  # a selector learns from its own votes alone
+            projected.append(step.project(seen, selector.ballot.weight, selector.ballot.bias, norm=selector.norm))
+        y = step.attend(self.attention, *projected)
         x = step.project(y, out.weight, out.bias, residual=x)
         y = step.project(x, up.weight, up.bias, norm=self.mlp_norm, activation=self.activation)
         return step.project(y, down.weight, down.bias, residual=x)
@@ -51,6 +57,7 @@ class LanguageModel(Model):
     kind = "language model"
     cuda_dtype = torch.bfloat16
     config: LMConfig
+    origin: adapter.Origin | None = None  # of the weights but the selectors', if they were loaded
 
     def __init__(self, config: LMConfig, tokenizer: Tokenizer) -> None:
         super().__init__()
@@ -72,8 +79,37 @@ class LanguageModel(Model):
         self.output = None if config.tied else nn.Linear(config.width, config.vocab_size, bias=False)
 
     def to_checkpoint(self) -> Checkpoint:
+        """Of a converted model, the adapter."""
+        if self.config.selector and self.origin:
+            config = adapter.AdapterConfig(base=self.origin, selector=self.config.selector)
+            weights = {name: weight.bfloat16() for name, weight in self.selectors().state_dict().items()}
+            return Checkpoint(adapter.KIND, config.model_dump(mode="json"), weights)
         file, settings = self.tokenizer.file or None, self.tokenizer.settings
         return replace(super().to_checkpoint(), tokenizer=file, tokenizer_settings=settings)
+
+    def add_selectors(self, selector: SelectorConfig, sample: Tensor | None = None) -> nn.ModuleList:
+        """Make every layer selective, with a new float32 selector, and return those.
+
+        For training, give a `sample` of ids [batch, length]: it scales each selector's input.
+        """
+        if set(self.config.operators) != {"softmax"}:
+            raise InputError("only a model whose layers all have softmax attention can be converted")
+        self.config = self.config.model_copy(update={"operators": ("selective",), "selector": selector})
+        for block in self._blocks():
+            layer, new = block.attention, Selector(self.config.width, selector, self.config.norm_eps)
+            layer.config, layer.operator, layer.selector = self.config, "selective", new.to(self.device)
+        if sample is not None:
+            with torch.no_grad():
+                step = self.new_pass(0, sample.shape[1], original=True)
+                x = self.embed(sample.to(self.device), step)
+                for block, added in zip(self._blocks(), self.selectors(), strict=True):
+                    cast(Selector, added).prime(block.attention_norm.weight, x)
+                    x = block(x, step)
+        return self.selectors()
+
+    def selectors(self) -> nn.ModuleList:
+        """By layer. It is empty unless the model is a converted one."""
+        return nn.ModuleList(block.attention.selector for block in self._blocks() if block.attention.selector)
 
     @property
     def head(self) -> Tensor:
@@ -117,18 +153,19 @@ class LanguageModel(Model):
         observer: Callable[[Sight], None] | None = None,
         memory: list[Tensor] | None = None,
         skip: bool = True,
+        original: bool = False,
     ) -> Tensor:
         """The last layer's states [batch, length, width], for ids that are known to be valid.
 
         `observer` is shown what each layer attends with. `memory` gains each selective layer's memory loss.
-        Without `skip`, selective layers attend to dead keys too.
+        Without `skip`, selective layers attend to dead keys too. With `original`, a converted model is its base.
         """
         start = cache.length if cache else 0
         stop = start + input_ids.shape[1]
         if cache and stop > cache.max_length:
             raise InputError(f"the cache was made for {cache.max_length} tokens, and this would make {stop}")
         caches = cache.layers if cache else None
-        step = self.new_pass(start, stop, caches=caches, observer=observer, memory=memory, skip=skip)
+        step = self.new_pass(start, stop, caches=caches, observer=observer, memory=memory, skip=skip, original=original)
         x = self.run_layers(self.embed(input_ids, step), step)
         if cache:
             cache.length = stop

@@ -23,6 +23,14 @@ class RopeScaling(Config):
     gain: PositiveFloat = 1.0  # of both q and k
 
 
+class SelectorConfig(Config):
+    """The head that votes in each layer of a converted model."""
+
+    size: int = Field(default=16, ge=1, le=MAX_HEAD_DIM)  # of its queries and keys
+    hidden: int = Field(default=64, ge=1, le=1024)  # units that make a key's rate
+    cutoff: PositiveFloat = 10.0  # a key has no weight once its F is above this
+
+
 class LMConfig(Config):
     vocab_size: int = Field(ge=1, le=2**24)  # ids pass through float32
     layers: int = Field(ge=1, le=1024)
@@ -32,6 +40,7 @@ class LMConfig(Config):
     kv_heads: PositiveInt | None = None  # fewer than `heads` groups the queries
     head_dim: int = Field(default=64, ge=2, le=MAX_HEAD_DIM, multiple_of=2)
     operators: tuple[Operator, ...] = Field(default=("selective",), min_length=1)  # by layer; a shorter pattern repeats
+    selector: SelectorConfig | None = None  # votes in head 0's place
     positions: Literal["none", "rope", "learned"] = "none"
     rope_theta: PositiveFloat = 500_000.0
     rope_layers: tuple[bool, ...] = Field(default=(True,), min_length=1)  # by layer, repeating likewise
@@ -56,6 +65,8 @@ class LMConfig(Config):
             raise ValueError(f"heads ({self.heads}) must be a multiple of kv_heads ({self.kv_heads})")
         if len(self.operators) > self.layers:
             raise ValueError(f"operators names {len(self.operators)} layers, but there are {self.layers}")
+        if self.selector and set(self.operators) != {"selective"}:
+            raise ValueError("with a selector, every layer must be selective")
         if self.qk_norm and self.channel_norm:
             raise ValueError("qk_norm and channel_norm are two kinds of one thing: choose one")
         if "norm" in self.biases and self.norm == "rms":
@@ -67,6 +78,12 @@ class LMConfig(Config):
     @property
     def key_heads(self) -> int:
         return self.kv_heads or self.heads
+
+    @property
+    def entry_share(self) -> float:
+        """The bytes of a converted model's cache entry, over those of its key and value alone, in 16 bits."""
+        kv = 2 * 2 * self.key_heads * self.head_dim
+        return (kv + 2 * self.selector.size + 12) / kv if self.selector else 1.0  # 12: the history and the position
 
     def operator(self, layer: int) -> Operator:
         return self.operators[layer % len(self.operators)]

@@ -15,3 +15,4 @@ class Sight:
     q: Tensor  # [batch, heads, queries, head_dim]
     k: Tensor  # [batch, kv_heads, keys, head_dim]: any cached keys, then one per query
     v: Tensor  # like k
+    selector: tuple[Tensor, Tensor] | None = None  # a converted model's: [batch, queries, size], [batch, keys, size]

@@ -22,6 +22,7 @@ from heedful.model.sight import Sight
 class Step(ABC):
     positions: Tensor  # of the tokens
     maps: Mapping[int, Map] | None = None  # by the id of each matrix, a packed copy to use in its place
+    original: bool = False  # whether to leave a converted model's selectors out
 
     def project(
         self,
@@ -44,8 +45,8 @@ class Step(ABC):
         return x if residual is None else residual + x
 
     @abstractmethod
-    def attend(self, layer: Attention, qkv: Tensor) -> Tensor:
-        """From a layer's projection [..., features] to its heads' outputs, joined."""
+    def attend(self, layer: Attention, qkv: Tensor, ballot: Tensor | None = None) -> Tensor:
+        """From a layer's projection [..., features], and its selector's, to its heads' outputs, joined."""
 
 
 class Slots(Protocol):
@@ -56,6 +57,9 @@ class Slots(Protocol):
 
     def append(self, k: Tensor, v: Tensor, positions: Tensor) -> tuple[Tensor, Tensor]:
         """Store k and v [batch, kv_heads, length, head_dim], and return all the keys and values."""
+
+    def append_selector(self, k: Tensor) -> Tensor:
+        """After `append`: store those tokens' selector keys [batch, length, size], and return all of them."""
 
 
 @dataclass(frozen=True)
@@ -69,25 +73,30 @@ class Pass(Step):
     memory: list[Tensor] | None = None  # gains each selective layer's memory loss
     skip: bool = True
     maps: Mapping[int, Map] | None = None
+    original: bool = False
 
-    def attend(self, layer: Attention, qkv: Tensor) -> Tensor:
+    def attend(self, layer: Attention, qkv: Tensor, ballot: Tensor | None = None) -> Tensor:
         cache = self.caches[layer.layer] if self.caches else None
         *heads, last_key = layer.heads(qkv, cache.last_key if cache else None, self.rotation)
         q, k, v = (part.transpose(1, 2) for part in heads)
-        history = None
+        operator = "softmax" if layer.selector and self.original else layer.operator
+        history, selector = None, layer.selector(ballot) if layer.selector and not self.original else None
         if cache:
             history = cache.history
             k, v = cache.append(k, v, self.positions)
+            selector = selector and (selector[0], cache.append_selector(selector[1]))
         if self.observer:
-            self.observer(Sight(layer.operator, q, k, v))
+            self.observer(Sight(operator, q, k, v, selector))
 
-        if layer.operator == "selective":
+        if operator == "selective":
             length, measure = q.shape[2], self.memory is not None
             skip = self.skip and length > 1  # for one query, finding the dead keys costs as much as attending
-            y, history, held = selective(q, k, v, history, skip=skip, keep=cache is not None, measure=measure)
+            y, history, held = selective(
+                q, k, v, history, selector=selector, cutoff=layer.cutoff, skip=skip, keep=bool(cache), measure=measure
+            )
             if self.memory is not None:
                 self.memory.append(held.mean() / (length * (length + 1) / 2))
-        elif layer.operator == "dilution":
+        elif operator == "dilution":
             y, history = dilution_attention(q, k, v, history=history, return_history=True)
         else:
             y = softmax_attention(q, k, v)

@@ -5,7 +5,7 @@ import functools
 import torch
 
 from heedful.model.lm import LanguageModel
-from heedful.model.lm_config import LMConfig
+from heedful.model.lm_config import LMConfig, SelectorConfig
 from heedful.model.tokenizer import Tokenizer
 
 TEXT = [
@@ -34,3 +34,16 @@ def tiny_lm(*operators, seed=0, **fields):
         elif name.endswith(("bias", "_gain")) or (config.norm == "layer" and "norm" in name):
             weight.data += 0.3 * torch.randn_like(weight)
     return model.place(torch.device("cpu"))
+
+
+def tiny_converted(model=None, *, size=8, cutoff=6.0, **fields):
+    """Random selectors on `model` or a tiny one. Keys last from a few tokens to thousands, and longer in layer 0."""
+    model = model or tiny_lm("softmax", **FOREIGN | {"positions": "rope", "kv_heads": 2} | fields)
+    torch.manual_seed(1)
+    for layer, selector in enumerate(model.add_selectors(SelectorConfig(size=size, hidden=12, cutoff=cutoff))):
+        selector.requires_grad_(False)
+        selector.norm.weight += 0.3 * torch.randn(model.config.width)
+        selector.ballot.weight.normal_(std=model.config.width**-0.5)
+        selector.rate.weight.normal_(std=0.3)
+        selector.rate.bias.fill_(2.0 if layer else 1.2)
+    return model.place(model.device, model.dtype)

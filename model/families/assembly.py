@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
+from heedful.model.adapter import Origin
 from heedful.model.base import check_shapes
 from heedful.model.errors import InputError
 from heedful.model.families.family import Family
@@ -26,8 +27,12 @@ def assemble(
     dtype: torch.dtype | None,
     tokenizer_source: str | os.PathLike[str] | None,
     bos: bool | int | None,
+    source: str | None = None,
 ) -> LanguageModel:
-    """The weights go from the mapped files straight to their place: no second copy of them is ever held."""
+    """The weights go from the mapped files straight to their place: no second copy of them is ever held.
+
+    `source` is the name by which an adapter would find this model again.
+    """
     parts = family.weights(folder)
     tokenizer = family.tokenizer(folder) if tokenizer_source is None else open_tokenizer(tokenizer_source)
     if bos is True and tokenizer.bos is None:
@@ -46,6 +51,7 @@ def assemble(
             rows.copy_(part)
         weights[name] = family.arrange(name, weight)
     model.load_state_dict(weights, assign=True)
+    model.origin = Origin.of(source, model.config, parts) if source and not model.config.selector else None
     return model.place(device, dtype)
 
 
