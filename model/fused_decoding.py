@@ -9,10 +9,12 @@ from heedful.model.lm import LanguageModel
 from heedful.model.lm_config import Activation
 from heedful.model.pool import Pool
 from heedful.model.rope import rotation
-from heedful.model.steps import Step
+from heedful.model.wide_steps import WideStep
+
+MOST_FUSED = 32  # rows, past which reading the weights again for each 16 costs more than separate kernels
 
 
-class FusedDecode(Step):
+class FusedDecode(WideStep):
     def __init__(self, pool: Pool, rows: Tensor, positions: Tensor, watched: Tensor) -> None:
         self._pool, self._eps, self._rotation = pool, pool.config.norm_eps, rotation(positions, pool.config)
         sizes = (positions + 1 - pool.evicted.index_select(1, rows)).contiguous()
@@ -28,6 +30,8 @@ class FusedDecode(Step):
         activation: Activation | None = None,
         residual: Tensor | None = None,
     ) -> Tensor:
+        if len(x) > MOST_FUSED:
+            return super().project(x, weight, bias, norm=norm, activation=activation, residual=residual)
         return small.project(x, weight, bias, self._norm(norm) if norm else None, activation, residual)
 
     def attend(self, layer: Attention, qkv: Tensor) -> Tensor:

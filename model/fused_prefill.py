@@ -7,17 +7,16 @@ from torch import Tensor
 
 from heedful.kernels.decode.append import HeadWeights
 from heedful.kernels.dilution.op import dilution_attention
-from heedful.kernels.prefill import attention, dense, gate, store
+from heedful.kernels.prefill import attention, dense, store
 from heedful.kernels.prefill.chunk import Chunk
 from heedful.kernels.selective.op import selective
-from heedful.model.attention import Attention, Norm
-from heedful.model.lm_config import Activation
+from heedful.model.attention import Attention
 from heedful.model.pool import Pool
 from heedful.model.rope import rotation
-from heedful.model.steps import Step
+from heedful.model.wide_steps import WideStep
 
 
-class FusedPrefill(Step):
+class FusedPrefill(WideStep):
     """For states [tokens, width], padding included. `span` is as in `Chunk`.
 
     `pasts` are each layer's slots before the chunk. Softmax layers don't need theirs, so a graph of a model that has
@@ -28,22 +27,6 @@ class FusedPrefill(Step):
         self._pool, self._chunk, self._pasts, self._skip = pool, Chunk(pool.table, pool.evicted, span), pasts, skip
         self.positions = span[1] + torch.arange(tokens, device=pool.device).minimum(span[2] - 1)
         self._rotation = rotation(self.positions, pool.config)
-
-    def project(
-        self,
-        x: Tensor,
-        weight: Tensor,
-        bias: Tensor | None = None,
-        *,
-        norm: Norm | None = None,
-        activation: Activation | None = None,
-        residual: Tensor | None = None,
-    ) -> Tensor:
-        if activation == "swiglu":
-            return gate.swiglu(super().project(x, weight, bias, norm=norm))
-        if residual is not None and bias is None:
-            return residual.addmm_(x, weight.T)
-        return super().project(x, weight, bias, norm=norm, activation=activation, residual=residual)
 
     def attend(self, layer: Attention, qkv: Tensor) -> Tensor:
         pool, past, where = self._pool, self._pasts[layer.layer], (self._pool.storage, self._chunk, layer.layer)

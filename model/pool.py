@@ -11,6 +11,7 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
+from heedful.kernels import inputs
 from heedful.kernels.decode.plain import softmax
 from heedful.kernels.decode.storage import PAGE, Listing, Storage
 from heedful.kernels.dilution.reference import EPS
@@ -18,7 +19,7 @@ from heedful.kernels.selective.bound import margin
 from heedful.model.devices import upload
 from heedful.model.lm import LanguageModel
 
-COPIED_AT_ONCE = {"cpu": 2**21, "cuda": 2**27}  # bytes
+COPIED_AT_ONCE = 16  # pages, through a buffer that stays in the processor's cache
 
 
 def new_storage(model: LanguageModel, pages: int, device: torch.device) -> Storage:
@@ -76,15 +77,17 @@ class Pool:
         self._evicted[:, row] = evicted
         self.evicted[:, row], self.last_keys[:, row] = upload(evicted, self.device), last_keys
 
-    def copy(self, pairs: Sequence[tuple[int, int]]) -> None:
-        """Copy whole pages, from and to, through a bounded buffer."""
-        if pairs:
-            keys, values, history, _, positions = self.storage
-            most = max(COPIED_AT_ONCE[self.device.type] // keys[0].nbytes, 1)
-            for sources, targets in upload(np.array(pairs).T, self.device).split(most, 1):
-                for part in keys, values, history, positions:
-                    wide = part.flatten(1).view(torch.int64)  # indexing costs the same for an element of any size
-                    wide.index_copy_(0, targets, wide.index_select(0, sources))
+    def copy(self, pairs: ArrayLike) -> None:
+        """Copy whole pages, given as pairs [n, 2]: from and to."""
+        (keys, values, history, _, positions), pages = self.storage, upload(pairs, self.device)
+        for part in keys, values, history, positions:
+            if inputs.backend(self.device) == "triton":
+                from heedful.kernels.prefill.copying import copy_pages
+
+                copy_pages(part, pages)
+            else:
+                for some in pages.split(COPIED_AT_ONCE):
+                    part.index_copy_(0, some[:, 1], part.index_select(0, some[:, 0]))
 
     def size(self, layer: int, row: int, length: int) -> int:
         """The slots in use once the row has seen `length` tokens."""

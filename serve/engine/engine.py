@@ -165,7 +165,7 @@ class Engine:
         size, longest = len(prompt), self.model.tokenizer.longest
         if last and last < self.max_context:
             return self.model.encode(prompt[-(last + SEAM) * longest :])
-        if size > self.max_context * longest > 0:
+        if size > self.max_context * longest and self.model.tokenizer.reads_text:
             raise InputError(f"{size} characters make at least {size // longest} tokens, over {self._limit}")
         return self.model.encode(prompt)
 

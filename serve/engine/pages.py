@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 Entries = tuple[int, int, int, list[int]]  # of the page table: layer, row, first place, and the pages from there
 ByLayer = list[list[int]]
+Copies = NDArray[np.int64]  # [n, 2]: pages, from and to
 
 
 @dataclass(eq=False)
@@ -82,7 +83,7 @@ class Pages:
         target.length, target.evicted = length, source.evicted
         self._extend(target, self._leading(source, length))
 
-    def copy(self, source: Holding, target: Holding, length: int, spare: int = 0) -> list[tuple[int, int]] | None:
+    def copy(self, source: Holding, target: Holding, length: int, spare: int = 0) -> Copies | None:
         """As `share`, but with fresh pages for those that can change. Returns the pairs to copy, or None if no room."""
         layers, full = self._leading(source, length), length // self.slots
         shared = [pages[: full * shares] for pages, shares in zip(layers, self.shares, strict=True)]
@@ -93,7 +94,7 @@ class Pages:
             fresh = self._fresh([len(pages) for pages in own])
             target.length, target.evicted = length, source.evicted
             self._extend(target, [old + new for old, new in zip(shared, fresh, strict=True)])
-            copies = list(zip(chain(*own), chain(*fresh), strict=True))
+            copies = np.stack([_flat(own), _flat(fresh)], 1)
         self._release(pinned, True)
         return copies
 

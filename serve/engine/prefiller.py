@@ -114,5 +114,6 @@ class Prefiller:
 
 def _given(turn: Prefill, length: int) -> NDArray[np.int64]:
     """The row, the first position and the count of tokens, then the tokens, padded to `length`."""
-    tokens = turn.jobs[0].tokens(turn.start, turn.stop)
-    return np.array([turn.row, turn.start, len(tokens), *tokens, *[0] * (length - len(tokens))], np.int64)
+    tokens, given = np.frombuffer(turn.jobs[0].key(turn.stop), np.int32)[turn.start :], np.zeros(3 + length, np.int64)
+    given[:3], given[3 : 3 + len(tokens)] = (turn.row, turn.start, len(tokens)), tokens
+    return given

@@ -14,7 +14,7 @@ import numpy as np
 
 from heedful.serve.engine.job import TOKEN_BYTES, Job
 from heedful.serve.engine.pace import Pace
-from heedful.serve.engine.pages import Holding, Pages
+from heedful.serve.engine.pages import Copies, Holding, Pages
 
 QUESTION = 128  # tokens at the end of a prompt that the next one is likely to replace
 
@@ -32,7 +32,7 @@ class Transfer:
     prefix: Prefix
     row: int
     keeps: bool
-    copies: list[tuple[int, int]]  # pages, from and to
+    copies: Copies | None
 
 
 class Prefixes:
@@ -67,7 +67,7 @@ class Prefixes:
             if copies is None:  # there is no room for two, so the job takes the prefix itself
                 self._pages.share(prefix.holding, holding, length)
                 self._drop(key)
-            self._transfers.append(Transfer(prefix, holding.row, False, copies or []))
+            self._transfers.append(Transfer(prefix, holding.row, False, copies))
 
     def cuts(self, job: Job, start: int) -> set[int]:
         """The lengths at which a prompt that is read from `start` is worth a copy.
@@ -76,13 +76,13 @@ class Prefixes:
         """
         if self.rewinds or not self.gives(job):
             return set()
-        length, cuts = len(job.prompt), set()
+        length, cuts = len(job.prompt), set[int]()
         places = [self._closest(job.key(length - 1))[0], length - QUESTION]
         if length >= 16 * QUESTION:
             places.append(length - max(4 * QUESTION, length // 32))
         for place in sorted(map(self._whole_pages, places)):
-            if place - start >= self._pace.worth:
-                cuts.add(start := place)
+            if place - start >= self._pace.worth and all(place - cut > QUESTION for cut in cuts):
+                cuts.add(place)
         return cuts
 
     def meeting(self, job: Job, leader: Job) -> int:
@@ -105,7 +105,7 @@ class Prefixes:
         if key in self.kept or (self.rewinds and common == length):
             self.kept.move_to_end(closest if self.rewinds else key)
             return
-        copies: list[tuple[int, int]] | None = []
+        copies = None
         if ended:
             self._pages.share(holding, prefix.holding, length)
         elif (copies := self._pages.copy(holding, prefix.holding, length, spare)) is None:
@@ -114,7 +114,7 @@ class Prefixes:
             self._drop(closest)
         self.kept[key] = prefix
         bisect.insort(self._sorted, key)
-        self._transfers.append(Transfer(prefix, holding.row, True, copies or []))
+        self._transfers.append(Transfer(prefix, holding.row, True, copies))
         if len(self.kept) > self._pace.prefixes:
             self._give_way()
 

@@ -61,14 +61,18 @@ class Runner:
                     self._decoder, self._is_open = Decoder(self._model, self._pool), True
                 yield
 
-    def arrange(self, entries: Sequence[Entries], transfers: Sequence[Transfer]) -> None:
+    def assign(self, entries: Sequence[Entries]) -> None:
         self._pool.assign(entries)
-        for transfer in transfers:
+
+    def transfer(self, transfer: Transfer) -> None:
+        prefix = transfer.prefix
+        if transfer.copies is not None and len(transfer.copies):
             self._pool.copy(transfer.copies)
-            if transfer.keeps:
-                transfer.prefix.last_keys = self._pool.last_keys[:, transfer.row].clone()
-            else:
-                self._pool.resume(transfer.row, transfer.prefix.holding.evicted, transfer.prefix.last_keys)
+        if transfer.keeps:
+            prefix.last_keys = self._pool.last_keys[:, transfer.row].clone()
+        else:
+            assert prefix.last_keys is not None, "keeping this prefix has just failed"
+            self._pool.resume(transfer.row, prefix.holding.evicted, prefix.last_keys)
 
     def prefill(self, turn: Prefill) -> int:
         """Returns how many tokens have now passed the last layer."""

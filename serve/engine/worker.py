@@ -166,18 +166,24 @@ class Worker:
         return True
 
     def _arrange(self, entries: list[Entries], transfers: list[Transfer], turn: Turn | None) -> bool:
-        """Bring the pool up to date for a turn. If that fails, so do the turn and whatever was being changed."""
-        if not (entries or transfers):
-            return True
-        rows = {entry[1] for entry in entries} | {transfer.row for transfer in transfers if not transfer.keeps}
+        """Bring the pool up to date. Returns whether the turn can go ahead. After any failure no prefix is trusted."""
+        assigned, done = not entries, 0
+        if entries:
+            with self._failing([*self._in_rows({entry[1] for entry in entries}), *(turn.jobs if turn else ())]):
+                self._runner.assign(entries)
+                assigned = True
+        for transfer in transfers if assigned else ():
+            with self._failing([] if transfer.keeps else self._in_rows({transfer.row})):
+                self._runner.transfer(transfer)
+                done += 1
+        if done < len(transfers):
+            with self._changed:
+                self.scheduler.prefixes.forget()
+        return assigned
+
+    def _in_rows(self, rows: set[int]) -> list[Job]:
         with self._changed:
-            changed = [job for job, run in self.scheduler.running.items() if run.holding.row in rows]
-        with self._failing([*changed, *(turn.jobs if turn else ())]):
-            self._runner.arrange(entries, transfers)
-            return True
-        with self._changed:
-            self.scheduler.prefixes.forget()
-        return False
+            return [job for job, run in self.scheduler.running.items() if run.holding.row in rows]
 
     def _prefill(self, turn: Prefill) -> None:
         (job,) = turn.jobs

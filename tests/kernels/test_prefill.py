@@ -7,6 +7,7 @@ from tests.tiny import tiny_lm
 
 pytest.importorskip("triton")
 
+from heedful.kernels.prefill.copying import copy_pages
 from heedful.model.fused_prefill import FusedPrefill
 from heedful.model.paged_slots import PagedSlots
 from heedful.model.pool import Pool
@@ -48,3 +49,10 @@ def test_padded_chunks_leave_the_same_states_and_cache_as_plain_ones(shape):
     for layer in 0, 1:
         histories = [PagedSlots(pool, layer, 1, 150, 150).history for pool in pools]
         torch.testing.assert_close(*histories, atol=1e-3, rtol=1e-3)
+
+
+def test_pages_are_copied_whole():
+    part, pairs = torch.randn(5, 3, 1500, device=DEVICE), torch.tensor([[1, 4], [3, 0]], device=DEVICE)
+    expected = part[[3, 1, 2, 3, 1]]
+    copy_pages(part, pairs)
+    assert torch.equal(part, expected)

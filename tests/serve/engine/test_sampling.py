@@ -32,7 +32,8 @@ def draws(*args, **fields):
         {"top_k": 3},
         {"top_p": 0.8},
         {"typical_p": 0.5},
-        {"temperature": 2.0, "top_k": 8, "top_p": 0.9, "typical_p": 0.7},
+        {"min_p": 0.2},
+        {"temperature": 2.0, "top_k": 8, "top_p": 0.9, "min_p": 0.3, "typical_p": 0.7},
     ],
 )
 def test_draws_follow_the_distribution_that_transformers_gives(options):
@@ -42,6 +43,7 @@ def test_draws_follow_the_distribution_that_transformers_gives(options):
         "temperature": known.TemperatureLogitsWarper,
         "top_k": known.TopKLogitsWarper,
         "top_p": known.TopPLogitsWarper,
+        "min_p": known.MinPLogitsWarper,
         "typical_p": known.TypicalLogitsWarper,
     }
     scores = torch.tensor(LOGITS)[None]
@@ -70,6 +72,18 @@ def test_the_repetition_penalty_covers_the_prompt_and_the_output_and_both_signs(
 
 def test_the_frequency_penalty_counts_only_the_output():
     assert draws(4, np.array([2.5, 0.0]), [0] * 9, frequency_penalty=1) == [0, 0, 0, 1]
+
+
+def test_the_presence_penalty_counts_a_written_token_once():
+    assert draws(4, np.array([2.5, 2.0]), [0], presence_penalty=1) == [0, 1, 0, 0]
+
+
+def test_a_bias_changes_the_choice_but_not_its_log_probability_or_the_rows_next_job():
+    sampler, logits, row = Sampler(2, 3, [], torch.device("cpu")), torch.tensor([[2.0, 1.0, 0.0]]), torch.tensor([1])
+    for options, expected in (Options(logit_bias={0: -100, 2: 1.5}), 2), (Options(), 0):
+        sampler.begin(1, options, [0], [])
+        chosen, logprob = sampler.choose(logits, row, row, row * 0, Level.PENALISE)[1][0, 0].tolist()
+        assert (chosen, logprob) == (expected, logits.log_softmax(1)[0, expected].item())
 
 
 def test_log_probabilities_are_the_models_own_and_finite():
