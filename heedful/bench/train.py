@@ -107,7 +107,7 @@ class Bench:
         return timing
 
     def _time(self, name: str, recipe: LMRecipe, startup: float) -> Timing:
-        """The last steps of the schedule, which have whole windows and barely move the weights."""
+        """The last steps of the schedule, which barely move the weights."""
         preset, stepper, count = recipe.preset, Stepper(recipe, Team()), CASES[name].steps
         last = preset.schedule.steps - 1
 
@@ -121,7 +121,7 @@ class Bench:
         take(WARM_UP)
         seconds, window = take(count) / count, preset.window(last)
         if self.profiles:
-            with torch.profiler.profile() as profile:
+            with torch.profiler.profile(acc_events=True) as profile:
                 take(1)
             table = profile.key_averages().table("self_device_time_total", row_limit=70, max_name_column_width=100)
             (self.profiles / f"{name}.txt").write_text(table)
@@ -130,7 +130,7 @@ class Bench:
 
     def _model(self, case: Case, *overrides: str) -> tuple[LMPreset, LanguageModel]:
         """Every case reads the shipped tokenizer's tokens, but its head has all of the preset's rows."""
-        preset = choose(case.preset, case.operator, [*case.overrides, *self.overrides, *overrides])
+        preset = choose(case.preset, case.operator, ["curriculum=[]", *case.overrides, *self.overrides, *overrides])
         shipped = load(case.operator if case.trained else "selective")
         torch.manual_seed(0)
         model = LanguageModel(preset.model, shipped.tokenizer)

@@ -1,6 +1,7 @@
 """A language model's training loss on one micro-batch."""
 
 import functools
+import warnings
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -25,6 +26,7 @@ def run_block(block: nn.Module, x: Tensor, step: Pass) -> tuple[Tensor, list[Ten
 @functools.cache
 def compiled_block() -> RunBlock:
     """Compiled once for all layers, and for all of the process's runs."""
+    warnings.filterwarnings("ignore", "Mismatch dtype between input and weight")  # a compiled norm is fused anyway
     compiled = torch.compile(run_block, fullgraph=True, dynamic=False)
     limits = torch._dynamo.config.patch(recompile_limit=VARIANTS, accumulated_recompile_limit=VARIANTS)
     run: RunBlock = limits(compiled)
@@ -45,6 +47,6 @@ def losses(model: LanguageModel, sequences: Tensor, *, skip: bool, measure: bool
         for block in model.blocks:
             x, memory = run(block, x, step)
             held += memory
-        features = model.final_norm(x).to(dtype)
+        features = model.final_norm(x.float()).to(dtype)  # the fused norm wants its weight's type
     text = head_loss(features.flatten(0, 1), model.head, sequences[:, 1:].flatten())
     return torch.stack([text, torch.stack(held).mean() if held else torch.zeros_like(text)])

@@ -60,20 +60,27 @@ def prepare(
     sources = Files(data), Files(valid) if valid else None
     names = [[str(path.resolve()) for path in paths or ()] for paths in (data, valid)]
     folder = (cache or cache_folder() / "corpora") / _key(names)
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(folder.with_suffix(".lock")), tempfile.TemporaryFile(dir=folder.parent) as scratch:
-        stamp = folder / _key(VERSION, [[_stamp(file) for file in files.found] for files in sources if files])
-        if not stamp.exists():
-            shutil.rmtree(folder, ignore_errors=True)
-            folder.mkdir()
-            stamp.touch()
-        spool = functools.cache(lambda: Spool(scratch, *sources, folder))
-        if isinstance(tokenizer, int):
-            learned = folder / f"{tokenizer}.model"
-            if not learned.exists():
-                replace_file(learned, _learn(spool(), tokenizer).file)
-            tokenizer = Tokenizer(learned.read_bytes())
-        return _tokens(folder / _key(digest([tokenizer.file]), separator(tokenizer)), tokenizer, spool)
+    try:
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(folder.with_suffix(".lock")), tempfile.TemporaryFile(dir=folder.parent) as scratch:
+            _renew(folder, [files for files in sources if files])
+            spool = functools.cache(lambda: Spool(scratch, *sources, folder))
+            if isinstance(tokenizer, int):
+                learned = folder / f"{tokenizer}.model"
+                if not learned.exists():
+                    replace_file(learned, _learn(spool(), tokenizer).file)
+                tokenizer = Tokenizer(learned.read_bytes())
+            return _tokens(folder / _key(digest([tokenizer.file]), separator(tokenizer)), tokenizer, spool)
+    except OSError as error:
+        raise InputError(f"could not prepare the tokens in the cache, {folder.parent}: {error}") from None
+
+
+def _renew(folder: Path, sources: list[Files]) -> None:
+    stamp = folder / _key(VERSION, [[_stamp(file) for file in files.found] for files in sources])
+    if not stamp.exists():
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.mkdir()
+        stamp.touch()
 
 
 def _key(*facts: object) -> str:
