@@ -40,11 +40,11 @@ class Tiling(NamedTuple):
 
 @functools.cache
 def card(device: torch.device) -> tuple[int, int]:
-    """Its processors, and the bytes of shared memory that a program may have. A CPU stands in for the interpreter."""
+    """Its processors, and each one's bytes of shared memory. A CPU stands in for the interpreter."""
     if device.type != "cuda":
         return 2, ROOMY
     found = torch.cuda.get_device_properties(device)
-    return found.multi_processor_count, found.shared_memory_per_block_optin
+    return found.multi_processor_count, found.shared_memory_per_multiprocessor
 
 
 def processors(x: Tensor) -> int:

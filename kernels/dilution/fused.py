@@ -92,8 +92,8 @@ def _forward(q: Tensor, k: Tensor, v: Tensor, history: Tensor, scale: float, gra
         lse = log_normaliser(q, k, scale, mean_key if grad else None)
         acc, mass = new_sums(q), torch.full_like(lse, EPS * _boost(q))
         _launch(
-            passes.forward, "recording" if grad else "forward", q, k, scale, strided(v), lse, history, before if grad else None,
-            strided(acc), mass,
+            passes.forward, "recording" if grad else "forward", q, k, scale, strided(v), lse, history,
+            before if grad else None, strided(acc), mass,
         )  # fmt: skip
         return drain(acc, q, 1.0, mass=mass), history, lse, mass, before, mean_key
 

@@ -2,7 +2,8 @@
 
 A key's demand is a running sum over queries, so after one pass for the softmax's normaliser, a program owns
 a block of keys and walks the queries. Its tiles are keys by queries. Only tiles on the diagonal are MASKED.
-Logits stay in raw units, q·k, until the exponential. Rows past the last query have a normaliser of +inf, and so demand nothing.
+Logits stay in raw units, q·k, until the exponential. Rows past the last query have a normaliser of +inf,
+and so demand nothing.
 """
 
 import triton

@@ -1,6 +1,6 @@
 """The arguments of one call of the selective operator."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from torch import Tensor
 
@@ -33,5 +33,4 @@ class Call(NamedTuple):
         """The call for some of the queries, to which the earlier ones' keys are a cache."""
         queries, keys = slice(first, first + count), slice(self.k.shape[2] - self.q.shape[2] + first + count)
         parts = zip(self[:5], (queries, keys, keys, queries, keys), strict=True)
-        cut: list[Any] = [None if x is None else x[:, :, part] for x, part in parts]
-        return Call(*cut, *self[5:])
+        return Call._make([*(None if x is None else x[:, :, part] for x, part in parts), *self[5:]])

@@ -27,6 +27,7 @@ def extremes(q: Tensor, k: Tensor, history: Tensor) -> Tensor:
     (batch, heads, queries, head_dim), (_, kv_heads, keys, _) = q.shape, k.shape
     out = history.new_zeros(3, batch, heads)
     find_extremes[batch * heads, round_up(keys) // PAD](
-        strided(q), strided(k), history, out, queries, keys - queries, heads, heads // kv_heads, head_dim, PAD, num_warps=8
+        strided(q), strided(k), history, out, queries, keys - queries, heads, heads // kv_heads, head_dim,
+        PAD, num_warps=8,
     )  # fmt: skip
     return out

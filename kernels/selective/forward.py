@@ -121,7 +121,8 @@ def _finish(state: tl.tuple, Results: tl.tuple, b: tl.tensor, h: tl.tensor, rows
 
 @kernel
 def attend(
-    Q: tl.tuple, K: tl.tuple, V: tl.tuple, Voter: tl.tuple, Table: tl.tensor, Keys: tl.tensor, Before: tl.tensor, Counts: tl.tensor,
+    Q: tl.tuple, K: tl.tuple, V: tl.tuple, Voter: tl.tuple,
+    Table: tl.tensor, Keys: tl.tensor, Before: tl.tensor, Counts: tl.tensor,
     Partial: tl.tuple, Results: tl.tuple, Held: tl.tensor,
     queries: int, past: int, chunk: int, chunks: int, stretch: int, width: int,
     scale: float, vote_scale: float, cutoff: tl.tensor, fade: float,

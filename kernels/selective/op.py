@@ -34,8 +34,9 @@ def selective(
         raise ValueError(f"cutoff must be above 0; got {cutoff}")
     history = starting_history(history, q, k, per_head=False)
     voter = (q, k) if selector is None else _checked_selector(selector, q, k)
-    scales = q.shape[3] ** -0.5, voter[0].shape[3] ** -0.5
-    call = Call(q, k, v, *((None, None) if selector is None else voter), *scales, cutoff and float(cutoff))
+    selector_q, selector_k = (None, None) if selector is None else voter
+    scale, vote_scale = q.shape[3] ** -0.5, voter[0].shape[3] ** -0.5
+    call = Call(q, k, v, selector_q, selector_k, scale, vote_scale, None if cutoff is None else float(cutoff))
     if keep and torch.is_grad_enabled() and any(x.requires_grad for x in voter):
         skip = False  # a gradient that comes back through the history reaches the votes on dead keys too
     if is_fused(q):

@@ -23,6 +23,8 @@ from heedful.ops import dilution_attention
 from tests.kernels.harness import on_path
 from tests.tiny import tiny_lm
 
+SHARED = {80: 163 * 1024, 89: 99 * 1024, 90: 227 * 1024}  # bytes for a program: Ampere, Ada and Hopper
+
 
 @contextlib.contextmanager
 def compiling_for(capability):
@@ -38,8 +40,9 @@ def compiling_for(capability):
     driver.get_current_device.return_value = driver.get_current_stream.return_value = 0
     triton.runtime.driver.set_active(driver)
     with mock.patch.object(JITFunction, "run", compile_only), on_path("triton"), contextlib.ExitStack() as stack:
+        stack.enter_context(mock.patch("heedful.kernels.tiles.card", lambda _: (132, SHARED[capability])))
         early = {"EARLY": capability >= 90, "launch_pdl": capability >= 90}
-        for module in "attention", "small":
+        for module in "append", "attention", "small":
             stack.enter_context(mock.patch(f"heedful.kernels.decode.{module}.early_launch", lambda _: early))
         yield kernels
 
@@ -70,7 +73,7 @@ def launch_decode(dtype, head_dim, batch, length):
 
 def main(capability, dtype, head_dim):
     with compiling_for(int(capability)) as kernels:
-        launch_all(getattr(torch, dtype), int(head_dim), 301, 0)
+        launch_all(getattr(torch, dtype), int(head_dim), 301, 5000)
         launch_decode(getattr(torch, dtype), int(head_dim), 3, 100)
         first = set(kernels)
         for queries, past in (1, 0), (1, 1), (16, 32), (302, 7), (2500, 0):
