@@ -83,7 +83,7 @@ def run(
     later.cumsum_(1)
     carry_back[(2 * programs,)](queues[1], *shared, *votes, **voted.options)
 
-    grads = [drain(dq, call.q, call.scale), dk.to(call.k.dtype), dv.to(call.v.dtype)]
+    grads = [drain(dq, call.q, call.scale), *(x.to(call.k.dtype, copy=True) for x in (dk, dv))]
     if call.selector_q is not None:
         grads += [drain(d_voter[0], voter_q, call.vote_scale), d_voter[1].to(voter_k.dtype)]
     return [*grads, later[:, -1, :keys].clone(memory_format=torch.contiguous_format)]

@@ -24,9 +24,10 @@ def test_compiled_whole_with_autocast_and_checkpointing(operator, path):
         assert_accurate(operator, *normal(1, 2, 90, 64, torch.bfloat16), layer)
 
 
-def test_the_custom_operator_is_declared_as_it_behaves(operator):
+@pytest.mark.parametrize("dtype", [torch.float16, torch.float32], ids=str)
+def test_the_custom_operator_is_declared_as_it_behaves(operator, dtype):
     pytest.importorskip(f"heedful.kernels.{operator}.fused")
-    q, k, v = (x.requires_grad_() for x in normal(1, 4, 40, 64, torch.float16, kv_heads=2))
+    q, k, v = (x.requires_grad_() for x in normal(1, 4, 40, 64, dtype, kv_heads=2))
     history = torch.zeros((1, 40) if operator == "selective" else (1, 4, 40), device=DEVICE)
     rest = (
         (None, None, 1 / 8, 1 / 8, None, history, True, True, True, True)
@@ -34,7 +35,10 @@ def test_the_custom_operator_is_declared_as_it_behaves(operator):
         else (history, 1 / 8, True)
     )
     checks = "test_autograd_registration", "test_faketensor"
-    torch.library.opcheck(getattr(torch.ops.heedful, operator).default, (q, k, v, *rest), test_utils=checks)
+    custom = getattr(torch.ops.heedful, operator).default
+    torch.library.opcheck(custom, (q, k, v, *rest), test_utils=checks)
+    custom(q, k, v, *rest)[0].sum().backward()  # PyTorch refuses gradients that share memory
+    assert all(x.grad.isfinite().all() for x in (q, k, v))
 
 
 @pytest.mark.gpu
