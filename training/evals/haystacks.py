@@ -12,7 +12,7 @@ from torch import Tensor
 from heedful.model.errors import InputError
 from heedful.model.lm import LanguageModel
 from heedful.training.evals.facts import CHOICES, FILLER, NAMES, Wording
-from heedful.training.evals.texts import Texts
+from heedful.training.evals.texts import Texts, continuing
 
 DEPTHS = 7  # evenly spaced, from the very first sentence to the last
 DECOYS = (1, 2, 4)  # a haystack's distractors have the names and keywords this far on from its own
@@ -109,8 +109,7 @@ class Planter:
         return start + int(stops[-1]) + 1 if len(stops) else place
 
     def _continuing(self, text: str) -> list[int]:
-        """The tokens of text that follows other text. Some tokenizers put a space before text that stands alone."""
-        return self.tokenizer.encode(f"a{text}")[len(self.tokenizer.encode("a")) :]
+        return continuing(self.tokenizer, text)
 
     def _without_keywords(self, text: str) -> str:
         mention = re.compile("|".join(self.wording.keywords))

@@ -17,13 +17,16 @@ COPIES = 5  # of a cache, at worst: a trunk, its branches, and the storage that 
 
 @dataclass(frozen=True)
 class Reader:
-    """To evaluate another eviction rule, override `new_cache`, and fix `chunk`."""
+    """To evaluate another eviction rule, override `new_cache`, and fix `chunk`. See `baselines`."""
 
     model: LanguageModel
     chunk: int | None = None  # positions between evictions; by default as many as keep the device busy
 
     def new_cache(self, length: int) -> Cache:
         return self.model.new_cache(length)
+
+    def features(self, ids: Tensor, cache: Cache) -> Tensor:
+        return self.model.features(ids, cache)
 
     def rows(self, length: int) -> int:
         """How many sequences of `length` tokens to keep caches of, side by side."""
@@ -46,7 +49,7 @@ class Reader:
             if cache.length and cache.length % chunk == 0:
                 cache.evict()
             some = chunk - cache.length % chunk
-            yield self.model.features(ids[:, :some], cache)
+            yield self.features(ids[:, :some], cache)
             ids = ids[:, some:]
 
     def losses(self, windows: Tensor, cache: Cache | None = None) -> Tensor:

@@ -25,3 +25,8 @@ class Texts:
 
         with ThreadPoolExecutor(4) as pool:
             return list(pool.map(encode, self.documents if texts is None else texts))
+
+
+def continuing(tokenizer: Tokenizer, text: str) -> list[int]:
+    """The tokens of text that follows other text. Some tokenizers put a space before text that stands alone."""
+    return tokenizer.encode(f"a{text}")[len(tokenizer.encode("a")) :]
