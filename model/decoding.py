@@ -2,14 +2,16 @@
 
 from weakref import WeakKeyDictionary
 
+import numpy as np
 from torch import Tensor, nn
 
 from heedful.kernels import inputs
-from heedful.kernels.decode.plain import PlainAttention
+from heedful.kernels.decode.plain import PlainAttention, vote
 from heedful.kernels.decode.slabs import places, plan
 from heedful.kernels.decode.storage import PAGE
 from heedful.kernels.packed import Map, pack
 from heedful.model.attention import Attention
+from heedful.model.ballots import Ballots
 from heedful.model.devices import host_memory
 from heedful.model.lm import LanguageModel
 from heedful.model.pool import Pool
@@ -30,9 +32,13 @@ def decode(model: LanguageModel, pool: Pool, ids: Tensor, rows: Tensor, position
         from heedful.model.fused_decoding import FusedDecode
 
         fused = FusedDecode(pool, rows, positions, watched)
-        return fused.logits(model, model.run_layers(model.embed(ids, fused), fused))
+        x = model.run_layers(model.embed(ids, fused), fused)
+        fused.vote()
+        return fused.logits(model, x)
     step = PlainDecode(pool, rows, positions, watched, packed_maps(model, pool))
-    return step.project(model.run_layers(model.embed(ids, step), step), model.head, norm=model.final_norm).float()
+    x = model.run_layers(model.embed(ids, step), step)
+    step.vote()
+    return step.project(x, model.head, norm=model.final_norm).float()
 
 
 class PlainDecode(Step):
@@ -47,8 +53,9 @@ class PlainDecode(Step):
         self._places = list(zip(*places(page, slot, pool.storage), strict=True))
         self._slabs = plan(table.cpu().numpy(), last.cpu().numpy() + 1, pool.storage)
         self._attention = PlainAttention(pool.storage, positions, keep=bool(watched.any()))
+        self._ballots, self._newest = Ballots(pool, rows), (last, page[..., 0], slot[..., 0])
 
-    def attend(self, layer: Attention, qkv: Tensor) -> Tensor:
+    def attend(self, layer: Attention, qkv: Tensor, ballot: Tensor | None = None) -> Tensor:
         pool, number, shifts = self._pool, layer.layer, self._pool.config.key_shift
         before = pool.last_keys[number, self._rows, None] if shifts else None
         q, k, v, last_key = layer.heads(qkv.unsqueeze(1), before, self._rotation)
@@ -56,7 +63,15 @@ class PlainDecode(Step):
         pool.storage.values.put_(self._places[number][1], v)
         if shifts:
             pool.last_keys[number, self._rows] = last_key[:, 0]
-        return self._attention.attend(layer.operator, q[:, 0], self._slabs[number], pool.bounds[number]).flatten(1)
+        operator, bound = self._ballots.add(layer, q := q[:, 0], ballot)
+        return self._attention.attend(operator, q, self._slabs[number], bound).flatten(1)
+
+    def vote(self) -> None:
+        if self._ballots:
+            (q, k), (last, page, slot), pool = self._ballots.read(), self._newest, self._pool
+            pool.storage.selector_keys[page, :, slot] = k
+            listing = pool.listing(np.arange(len(q))[:, None], self._rows.tolist(), (self.positions + 1).tolist())
+            vote(q.flatten(0, 1), (self.positions % 2).repeat(len(q)), last.flatten(), listing, pool.storage)
 
 
 def packed_maps(model: LanguageModel, pool: Pool) -> dict[int, Map]:

@@ -3,8 +3,9 @@
 import torch
 from torch import Tensor, nn
 
-from heedful.kernels.decode import append, attention, small
+from heedful.kernels.decode import append, attention, small, voting
 from heedful.model.attention import Attention, Norm
+from heedful.model.ballots import Ballots
 from heedful.model.lm import LanguageModel
 from heedful.model.lm_config import Activation
 from heedful.model.pool import Pool
@@ -19,6 +20,7 @@ class FusedDecode(WideStep):
         self._pool, self._eps, self._rotation = pool, pool.config.norm_eps, rotation(positions, pool.config)
         sizes = (positions + 1 - pool.evicted.index_select(1, rows)).contiguous()
         self.positions, self._batch = positions, attention.Batch(pool.table, rows, positions, sizes, watched)
+        self._ballots = Ballots(pool, rows)
 
     def project(
         self,
@@ -34,11 +36,16 @@ class FusedDecode(WideStep):
             return super().project(x, weight, bias, norm=norm, activation=activation, residual=residual)
         return small.project(x, weight, bias, self._norm(norm) if norm else None, activation, residual)
 
-    def attend(self, layer: Attention, qkv: Tensor) -> Tensor:
+    def attend(self, layer: Attention, qkv: Tensor, ballot: Tensor | None = None) -> Tensor:
         pool, where = self._pool, (self._pool.storage, self._batch, layer.layer)
         weights = append.HeadWeights(layer.shift, layer.gain, layer.q_gain, layer.k_gain)
         q = append.append(qkv, weights, self._rotation if layer.rotates else None, self._eps, pool.last_keys, *where)
-        return attention.attend(layer.operator, q, *where, min(pool.bounds[layer.layer], 3e38)).flatten(1)
+        operator, bound = self._ballots.add(layer, q, ballot)
+        return attention.attend(operator, q, *where, min(bound, 3e38)).flatten(1)
+
+    def vote(self) -> None:
+        if self._ballots:
+            voting.vote(*self._ballots.read(), self._pool.storage, self._batch)
 
     def logits(self, model: LanguageModel, x: Tensor) -> Tensor:
         return small.project(x, model.head, None, self._norm(model.final_norm), None, None, torch.float32)

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from heedful.kernels.decode.append import HeadWeights
 from heedful.kernels.dilution.op import dilution_attention
-from heedful.kernels.prefill import attention, dense, store
+from heedful.kernels.prefill import attention, dense, selecting, store
 from heedful.kernels.prefill.chunk import Chunk
 from heedful.kernels.selective.op import selective
 from heedful.model.attention import Attention
@@ -28,7 +28,7 @@ class FusedPrefill(WideStep):
         self.positions = span[1] + torch.arange(tokens, device=pool.device).minimum(span[2] - 1)
         self._rotation = rotation(self.positions, pool.config)
 
-    def attend(self, layer: Attention, qkv: Tensor) -> Tensor:
+    def attend(self, layer: Attention, qkv: Tensor, ballot: Tensor | None = None) -> Tensor:
         pool, past, where = self._pool, self._pasts[layer.layer], (self._pool.storage, self._chunk, layer.layer)
         weights = HeadWeights(layer.shift, layer.gain, layer.q_gain, layer.k_gain)
         heads = qkv, weights, self._rotation if layer.rotates else None, pool.config.norm_eps, pool.last_keys
@@ -40,7 +40,13 @@ class FusedPrefill(WideStep):
         )
         history = dense.load_history(layer.operator == "selective", past, *where)
         if layer.operator == "selective":
-            y, history, _ = selective(q, k, v, history, skip=self._skip, keep=True)
+            selector = None
+            if layer.selector:
+                selector_q, selector_k = layer.selector(ballot)
+                selector = selecting.join(selector_q, selector_k, past, *where)
+            y, history, _ = selective(
+                q, k, v, history, selector=selector, cutoff=layer.cutoff, skip=self._skip, keep=True
+            )
         else:
             y, history = dilution_attention(q, k, v, history=history, return_history=True)
         dense.save_history(history, *where)

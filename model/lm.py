@@ -38,7 +38,7 @@ class Block(nn.Module):
     def forward(self, x: Tensor, step: Step) -> Tensor:
         qkv, out, up, down = self.attention.qkv, self.attention.out, self.up, self.down
         projected = [step.project(x, qkv.weight, qkv.bias, norm=self.attention_norm)]
-        if (selector := self.attention.selector) and not step.original:
+        if selector := self.attention.selector:
             seen = x.detach().to(selector.norm.weight.dtype)  # a selector learns from its own votes alone
             projected.append(step.project(seen, selector.ballot.weight, selector.ballot.bias, norm=selector.norm))
         y = step.attend(self.attention, *projected)
@@ -87,24 +87,14 @@ class LanguageModel(Model):
         file, settings = self.tokenizer.file or None, self.tokenizer.settings
         return replace(super().to_checkpoint(), tokenizer=file, tokenizer_settings=settings)
 
-    def add_selectors(self, selector: SelectorConfig, sample: Tensor | None = None) -> nn.ModuleList:
-        """Make every layer selective, with a new float32 selector, and return those.
-
-        For training, give a `sample` of ids [batch, length]: it scales each selector's input.
-        """
+    def add_selectors(self, selector: SelectorConfig) -> nn.ModuleList:
+        """Make every layer selective, with a new float32 selector, and return those."""
         if set(self.config.operators) != {"softmax"}:
             raise InputError("only a model whose layers all have softmax attention can be converted")
         self.config = self.config.model_copy(update={"operators": ("selective",), "selector": selector})
         for block in self._blocks():
             layer, new = block.attention, Selector(self.config.width, selector, self.config.norm_eps)
             layer.config, layer.operator, layer.selector = self.config, "selective", new.to(self.device)
-        if sample is not None:
-            with torch.no_grad():
-                step = self.new_pass(0, sample.shape[1], original=True)
-                x = self.embed(sample.to(self.device), step)
-                for block, added in zip(self._blocks(), self.selectors(), strict=True):
-                    cast(Selector, added).prime(block.attention_norm.weight, x)
-                    x = block(x, step)
         return self.selectors()
 
     def selectors(self) -> nn.ModuleList:
@@ -153,19 +143,18 @@ class LanguageModel(Model):
         observer: Callable[[Sight], None] | None = None,
         memory: list[Tensor] | None = None,
         skip: bool = True,
-        original: bool = False,
     ) -> Tensor:
         """The last layer's states [batch, length, width], for ids that are known to be valid.
 
         `observer` is shown what each layer attends with. `memory` gains each selective layer's memory loss.
-        Without `skip`, selective layers attend to dead keys too. With `original`, a converted model is its base.
+        Without `skip`, selective layers attend to dead keys too.
         """
         start = cache.length if cache else 0
         stop = start + input_ids.shape[1]
         if cache and stop > cache.max_length:
             raise InputError(f"the cache was made for {cache.max_length} tokens, and this would make {stop}")
         caches = cache.layers if cache else None
-        step = self.new_pass(start, stop, caches=caches, observer=observer, memory=memory, skip=skip, original=original)
+        step = self.new_pass(start, stop, caches=caches, observer=observer, memory=memory, skip=skip)
         x = self.run_layers(self.embed(input_ids, step), step)
         if cache:
             cache.length = stop

@@ -24,6 +24,12 @@ class PagedSlots:
     def _pages(self) -> Tensor:
         return self._pool.table[self._entry][: math.ceil(self._size / PAGE)].long()
 
+    @functools.cached_property
+    def _new(self) -> tuple[Tensor, Tensor]:
+        """The page and the slot of each of the chunk's tokens."""
+        slots = torch.arange(self._before, self._size, device=self._pool.device)
+        return self._pages[slots // PAGE], slots % PAGE
+
     @property
     def last_key(self) -> Tensor | None:
         return self._last_key[None, None]
@@ -47,9 +53,8 @@ class PagedSlots:
             self._channels(self._span[1])[self._pages] = paged.transpose(0, 1)
 
     def append(self, k: Tensor, v: Tensor, positions: Tensor) -> tuple[Tensor, Tensor]:
-        keys, values, _, _, stamps = self._storage
-        slots = torch.arange(self._before, self._size, device=k.device)
-        page, slot = self._pages[slots // PAGE], slots % PAGE
+        keys, values, _, _, stamps, _ = self._storage
+        page, slot = self._new
         keys[page, :, :, slot], values[page, :, slot] = k[0].transpose(0, 1), v[0].transpose(0, 1)
         stamps[page, slot] = positions.int()
         if not self._before:
@@ -59,6 +64,11 @@ class PagedSlots:
             for part, order in ((keys, (0, 3, 1, 2)), (values, (0, 2, 1, 3)))
         )
         return k, v
+
+    def append_selector(self, k: Tensor) -> Tensor:
+        keys, (page, slot) = self._storage.selector_keys, self._new
+        keys[page, :, slot] = k[0]
+        return keys.index_select(0, self._pages).mT.flatten(0, 1)[None, : self._size]
 
     def _channels(self, position: int) -> Tensor:
         """The history that the query at `position` reads."""

@@ -26,12 +26,14 @@ def new_storage(model: LanguageModel, pages: int, device: torch.device) -> Stora
     """Uninitialised, so a CPU commits memory only as pages are first used."""
     config = model.config
     channels = max({"softmax": 1, "selective": 2, "dilution": config.heads}[name] for name in config.operators)
+    logits, selector_size = (0, config.selector.size) if config.selector else (PAGE, 0)
     return Storage(
         torch.empty(pages, config.key_heads, config.head_dim, PAGE, dtype=model.dtype, device=device),
         torch.empty(pages, config.key_heads, PAGE, config.head_dim, dtype=model.dtype, device=device),
         torch.empty(pages, channels, PAGE, dtype=torch.float32, device=device),
-        torch.empty(pages, config.heads, PAGE, dtype=torch.float32, device=device),
+        torch.empty(pages, config.heads, logits, dtype=torch.float32, device=device),
         torch.empty(pages, PAGE, dtype=torch.int32, device=device),
+        torch.empty(pages, selector_size, PAGE, dtype=model.dtype, device=device),
     )
 
 
@@ -47,6 +49,8 @@ class Pool:
         self.storage = new_storage(model, pages + 1, self.device)
         shape = self.config.layers, rows + 1
         self.last_keys = self.storage.keys.new_zeros(*shape, self.config.key_heads, self.config.head_dim)
+        heads = self.config.heads if self.config.selector else 0  # from these, `gaze` makes the logits that it lacks
+        self.last_queries = self.storage.keys.new_zeros(*shape, heads, self.config.head_dim)
         self._bounds, self._margin = torch.tensor(bounds, device=self.device), margin(max_length, model.dtype)
         self._reach = model.reaches()
         # The host's copies. On a CPU the tensors share their memory.
@@ -79,8 +83,8 @@ class Pool:
 
     def copy(self, pairs: ArrayLike) -> None:
         """Copy whole pages, given as pairs [n, 2]: from and to."""
-        (keys, values, history, _, positions), pages = self.storage, upload(pairs, self.device)
-        for part in keys, values, history, positions:
+        pages = upload(pairs, self.device)
+        for part in self.storage.lasting:
             if inputs.backend(self.device) == "triton":
                 from heedful.kernels.prefill.copying import copy_pages
 
@@ -120,10 +124,10 @@ class Pool:
         # A group has as many holes as keys to move, and both lists go group by group, so they pair up.
         hole, hole_slot = (stays & ~live).nonzero(as_tuple=True)
         mover, mover_slot = (live & ~stays).nonzero(as_tuple=True)
-        keys, values, history, _, positions = self.storage
         to, source = listing.pages[hole], listing.pages[mover]
-        for part in keys, values.mT, history, positions:
-            part[to, ..., hole_slot] = part[source, ..., mover_slot]
+        for part in self.storage.lasting:
+            slots = part.mT if part is self.storage.values else part
+            slots[to, ..., hole_slot] = slots[source, ..., mover_slot]
         self._evicted[layers, by_row] = by_length - sizes.cpu().numpy().reshape(len(rows), -1)
         self.evicted.copy_(torch.from_numpy(self._evicted))
         evicted: list[list[int]] = self._evicted[:, rows].T.tolist()
@@ -147,6 +151,10 @@ class Pool:
         layers, heads = self.config.layers, self.config.heads
         listing = self.listing(np.arange(layers), row, position + 1)
         scores, history = self.storage.logits[listing.pages], self.storage.history[listing.pages]
+        if selector := self.config.selector:
+            q = self.last_queries[listing.group, row].unflatten(1, (self.config.key_heads, -1)).float()
+            scores = (q @ self.storage.keys[listing.pages].float()).flatten(1, 2) * self.config.head_dim**-0.5
+            history = history.masked_fill(history > selector.cutoff, torch.inf)
         for name in set(self.config.operators) - {"softmax"}:
             f = history[:, position % 2, None] if name == "selective" else (history[:, :heads] + EPS).log()
             applies = upload([self.config.operator(layer) == name for layer in range(layers)], self.device)

@@ -32,14 +32,21 @@ def run_layer(model: LanguageModel, layer: int, x: Tensor) -> Work[Tensor]:
 
 
 def trace_layer(model: LanguageModel, layer: int, x: Tensor) -> Work[Trace]:
-    """The q and k that this layer makes of its input."""
+    """The q and k that this layer, and any selector of it, make of its input."""
     config, length, size = model.config, x.shape[1], PIECES[x.device.type][1]
     block, last_key = cast(Block, model.blocks[layer]), None
     q, k = (x.new_empty(heads, length, config.head_dim) for heads in (config.heads, config.key_heads))
+    selector = block.attention.selector
+    voters = [x.new_empty(1, length, width) for width in selector.split[:2]] if selector else []
     for first in range(0, length, size):
         last = min(first + size, length)
         qkv = block.attention.qkv(block.attention_norm(x[:, first:last]))
         queries, keys, _, last_key = block.attention.heads(qkv, last_key, model.new_pass(first, last).rotation)
         q[:, first:last], k[:, first:last] = queries[0].transpose(0, 1), keys[0].transpose(0, 1)
+        if selector:
+            voters[0][:, first:last], voters[1][:, first:last] = selector(
+                selector.ballot(selector.norm(x[:, first:last]))
+            )
         yield
-    return new_trace(config.operator(layer), q, k, eviction_bound(block.attention, block.attention_norm, length))
+    bound = eviction_bound(block.attention, block.attention_norm, length)
+    return new_trace(config.operator(layer), q, k, bound, voters)

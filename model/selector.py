@@ -1,5 +1,7 @@
 """The head that conversion adds to a pretrained layer. It only votes: it has no values, and no positions."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import gelu
@@ -22,19 +24,19 @@ class Selector(nn.Module):
         self.ballot = nn.Linear(width, sum(self.split))
         self.rate = nn.Linear(config.hidden, 1)
 
-    @torch.no_grad()
-    def prime(self, gain: Tensor, x: Tensor) -> None:
-        """Start from equal, slow votes on every key. `gain` is the layer's own, and x is a sample of its input."""
-        size = self.split[0]
-        self.norm.weight.copy_(gain)
-        self.norm.weight /= self.norm(x.float()).square().mean(-1).sqrt().median()
-        self.ballot.weight[: 2 * size] *= 0.3
-        self.ballot.bias[: 2 * size] = 0
-        self.ballot.bias[[0, size]] = 3 * (size / 64) ** 0.25  # the same first vote at any size
-
     def forward(self, ballot: Tensor) -> tuple[Tensor, Tensor]:
         """From ballots [..., features] to q and k [..., size]."""
-        q, k, hidden = ballot.split_with_sizes(self.split, -1)
-        wide = torch.promote_types(ballot.dtype, torch.float32)  # the rate goes into an exponential
-        r = (gelu(hidden.to(wide)) * self.rate.weight[0]).sum(-1, keepdim=True) + self.rate.bias
-        return q, (k * (SLOPE * r + OFFSET).clamp(max=0).exp()).to(k.dtype)
+        return _read(ballot, self.split, self.rate.weight, self.rate.bias)
+
+
+def read_together(selectors: Sequence[Selector], ballots: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
+    """From each layer's ballots [batch, features] to q and k [layers, batch, size]."""
+    weights, biases = torch.stack([it.rate.weight for it in selectors]), torch.stack([it.rate.bias for it in selectors])
+    return _read(torch.stack([*ballots]), selectors[0].split, weights, biases[:, None])
+
+
+def _read(ballot: Tensor, split: list[int], weight: Tensor, bias: Tensor) -> tuple[Tensor, Tensor]:
+    q, k, hidden = ballot.split_with_sizes(split, -1)
+    wide = torch.promote_types(ballot.dtype, torch.float32)  # the rate goes into an exponential
+    r = (gelu(hidden.to(wide)) * weight).sum(-1, keepdim=True) + bias
+    return q, (k * (SLOPE * r + OFFSET).clamp(max=0).exp()).to(k.dtype)

@@ -22,7 +22,6 @@ from heedful.model.sight import Sight
 class Step(ABC):
     positions: Tensor  # of the tokens
     maps: Mapping[int, Map] | None = None  # by the id of each matrix, a packed copy to use in its place
-    original: bool = False  # whether to leave a converted model's selectors out
 
     def project(
         self,
@@ -73,22 +72,20 @@ class Pass(Step):
     memory: list[Tensor] | None = None  # gains each selective layer's memory loss
     skip: bool = True
     maps: Mapping[int, Map] | None = None
-    original: bool = False
 
     def attend(self, layer: Attention, qkv: Tensor, ballot: Tensor | None = None) -> Tensor:
         cache = self.caches[layer.layer] if self.caches else None
         *heads, last_key = layer.heads(qkv, cache.last_key if cache else None, self.rotation)
         q, k, v = (part.transpose(1, 2) for part in heads)
-        operator = "softmax" if layer.selector and self.original else layer.operator
-        history, selector = None, layer.selector(ballot) if layer.selector and not self.original else None
+        history, selector = None, layer.selector(ballot) if layer.selector else None
         if cache:
             history = cache.history
             k, v = cache.append(k, v, self.positions)
             selector = selector and (selector[0], cache.append_selector(selector[1]))
         if self.observer:
-            self.observer(Sight(operator, q, k, v, selector))
+            self.observer(Sight(layer.operator, q, k, v, selector))
 
-        if operator == "selective":
+        if layer.operator == "selective":
             length, measure = q.shape[2], self.memory is not None
             skip = self.skip and length > 1  # for one query, finding the dead keys costs as much as attending
             y, history, held = selective(
@@ -96,7 +93,7 @@ class Pass(Step):
             )
             if self.memory is not None:
                 self.memory.append(held.mean() / (length * (length + 1) / 2))
-        elif operator == "dilution":
+        elif layer.operator == "dilution":
             y, history = dilution_attention(q, k, v, history=history, return_history=True)
         else:
             y = softmax_attention(q, k, v)

@@ -46,7 +46,7 @@ def _append(
 ) -> None:  # fmt: skip
     """A program finishes one query head, or one key head, which it stores in a fresh slot with its value."""
     await_previous(EARLY)
-    Keys, Values, History, _, Stamps = Cache
+    Keys, Values, History, _, Stamps, _ = Cache
     Table, Rows, Positions, Sizes, _ = Where
     head, b, d = tl.program_id(0), tl.program_id(1), tl.arange(0, BD)
     Head, inside, across = QKV + (b * (H + 2 * KV_HEADS) + head) * D, d < D, (d + D // 2) % D

@@ -73,9 +73,12 @@ def scan_keys(
     H: tl.constexpr, KV_HEADS: tl.constexpr, D: tl.constexpr, CHANNELS: tl.constexpr, ROWS: tl.constexpr,
     BD: tl.constexpr, BG: tl.constexpr, STAGES: tl.constexpr, EARLY: tl.constexpr,
 ) -> None:  # fmt: skip
-    """An online softmax over a split. Dilution stops at the logits and their normaliser, and leaves V for later."""
+    """An online softmax over a split. Dilution stops at the logits and their normaliser, and leaves V for later.
+
+    The operator "selector" is selective attention whose votes are left to `voting`.
+    """
     await_previous(EARLY)
-    Keys, Values, History, Logits, _ = Cache
+    Keys, Values, History, Logits, _, _ = Cache
     Table, Rows, Positions, Sizes, Watched = Where
     kv, split, b, splits = tl.program_id(0), tl.program_id(1), tl.program_id(2), tl.num_programs(1)
     size = tl.load(Sizes + layer * tl.num_programs(2) + b).to(tl.int32)
@@ -91,12 +94,14 @@ def scan_keys(
             page, index = tl.load(Pages + n).to(tl.int64), slot + n * PAGE
             k = tl.load(Keys + ((page * KV_HEADS + kv) * D + d[:, None]) * PAGE + slot[None, :], (d < D)[:, None], 0.0)
             s = tl.where((index < size)[None, :], matmul(q, k) * D**-0.5, float("-inf"))
-            tl.store(Logits + (page * H + h[:, None]) * PAGE + slot[None, :], s, keep[:, None])
-            if OPERATOR == "selective":
+            if OPERATOR != "selector":
+                tl.store(Logits + (page * H + h[:, None]) * PAGE + slot[None, :], s, keep[:, None])
+            if OPERATOR == "selective" or OPERATOR == "selector":
                 f = tl.load(History + (page * CHANNELS + channel) * PAGE + slot)
-                votes = tl.where(((index > 0) & (index < size - 1))[None, :], tl.maximum(s, 0.0), 0.0)
-                after = History + (page * CHANNELS + 1 - channel + h[:, None]) * PAGE + slot[None, :]
-                tl.store(after, f[None, :] + votes, (h == 0)[:, None])
+                if OPERATOR == "selective":
+                    votes = tl.where(((index > 0) & (index < size - 1))[None, :], tl.maximum(s, 0.0), 0.0)
+                    after = History + (page * CHANNELS + 1 - channel + h[:, None]) * PAGE + slot[None, :]
+                    tl.store(after, f[None, :] + votes, (h == 0)[:, None])
                 s = tl.where(((index >= size) | (f > bound))[None, :], float("-inf"), s - f[None, :])
             new_top = tl.maximum(top, tl.max(s, 1))
             p, shrink = tl.exp(s - new_top[:, None]), tl.exp(top - new_top)
@@ -119,7 +124,7 @@ def dilute(
 ) -> None:  # fmt: skip
     """With the whole row's normaliser known, add its demand to the history, and sum V by the shares."""
     await_previous(EARLY)
-    _, Values, History, Logits, _ = Cache
+    _, Values, History, Logits, _, _ = Cache
     Table, Rows, _, Sizes, _ = Where
     kv, split, b, splits = tl.program_id(0), tl.program_id(1), tl.program_id(2), tl.num_programs(1)
     size = tl.load(Sizes + layer * tl.num_programs(2) + b).to(tl.int32)

@@ -13,7 +13,7 @@ class PlainAttention:
 
     def __init__(self, storage: Storage, positions: Tensor, *, keep: bool) -> None:
         (_, kv_heads, head_dim, _), heads = storage.keys.shape, storage.logits.shape[1]
-        self._storage, self._positions, self._keep = storage, positions, keep
+        self._storage, self._parity, self._keep = storage, positions[:, None] % 2, keep
         self._keys, self._values = storage.keys.flatten(0, 2), storage.values.flatten(0, 2)
         self._channels = torch.arange(head_dim, device=positions.device)
         self._head_rows = torch.arange(heads, device=positions.device)[:, None] // (heads // kv_heads) * PAGE
@@ -32,15 +32,16 @@ class PlainAttention:
         rows = slab.key_rows + self._channels
         logits = _weighted_rows(self._keys, rows, q.unsqueeze(2).expand_as(rows)).view(batch, heads, -1).float()
         logits.mul_(head_dim**-0.5).masked_fill_(slab.unused, -torch.inf)
-        if self._keep:
+        if self._keep and operator != "selector":
             self._storage.logits[slab.pages] = _by_page(logits)
 
-        if operator == "selective":
-            channel = (self._positions if slab.members is None else self._positions[slab.members])[:, None] % 2
+        if operator in ("selective", "selector"):  # a selector's votes are left to `vote`
+            channel = self._parity if slab.members is None else self._parity[slab.members]
             f = history[slab.pages, channel].flatten(1)
-            votes = logits[:, 0].relu().scatter_(1, slab.newest, 0)
-            votes[:, 0] = 0
-            history[slab.pages, 1 - channel] = (f + votes).view(batch, -1, PAGE)
+            if operator == "selective":
+                votes = logits[:, 0].relu().scatter_(1, slab.newest, 0)
+                votes[:, 0] = 0
+                history[slab.pages, 1 - channel] = (f + votes).view(batch, -1, PAGE)
             f = f.unsqueeze(1)
             weights = (logits - f).masked_fill_(slab.unused | (f > bound), -torch.inf).softmax(2)
         elif operator == "dilution":
@@ -52,6 +53,14 @@ class PlainAttention:
         else:
             weights = logits.softmax(2)
         return _weighted_rows(self._values, slab.value_rows + self._head_rows, weights.to(q.dtype)).view_as(q)
+
+
+def vote(q: Tensor, channels: Tensor, newest: Tensor, listing: Listing, storage: Storage) -> None:
+    """Add the selectors' votes to the history. The first three are by group: q [groups, size], and two integers."""
+    q, channel, slots = q[listing.group].float() * q.shape[1] ** -0.5, channels[listing.group], listing.slots
+    votes = (q[:, None] @ storage.selector_keys.index_select(0, listing.pages).float())[:, 0].relu_()
+    votes.masked_fill_((slots == 0) | (slots >= newest[listing.group, None]), 0)
+    storage.history[listing.pages, 1 - channel] = storage.history[listing.pages, channel] + votes
 
 
 def _by_page(scores: Tensor) -> Tensor:

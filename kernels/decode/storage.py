@@ -16,6 +16,8 @@ class Storage(NamedTuple):
 
     Dilution has a channel of history for each head. Selective has two: the query at position p reads channel
     p % 2 and head 0 writes the other, so the heads need not wait for each other.
+
+    A converted model's entries are few, so each byte counts: it stores no logits. Others store no selector keys.
     """
 
     keys: Tensor  # [pages, kv_heads, head_dim, PAGE]; transposed, so that logits too are a weighted sum of rows
@@ -23,6 +25,13 @@ class Storage(NamedTuple):
     history: Tensor  # [pages, channels, PAGE], float32
     logits: Tensor  # [pages, heads, PAGE], float32: the latest query's, for dilution and for watched sequences
     positions: Tensor  # [pages, PAGE], int32
+    selector_keys: Tensor  # [pages, selector size, PAGE]
+
+    @property
+    def lasting(self) -> list[Tensor]:
+        """The parts that go with a key when it moves."""
+        parts = self.keys, self.values, self.history, self.positions, self.selector_keys
+        return [part for part in parts if part.numel()]
 
 
 class Listing(NamedTuple):

@@ -37,12 +37,13 @@ def _out(Out: tl.tensor, head: tl.tensor, queries: int) -> tl.tensor:
 @kernel
 def selective(
     Q: tl.tuple, K: tl.tuple, Voter: tl.tuple, Keys: tl.tensor, Before: tl.tensor, After: tl.tensor, Died: tl.tensor,
-    Out: tl.tensor, queries: int, past: int, scale: float, bound: float,
-    PACK: tl.constexpr, D: tl.constexpr, BM: tl.constexpr, BN: tl.constexpr,
+    Out: tl.tensor, queries: int, past: int, scale: float, bound: float, ratio: tl.tensor,
+    PACK: tl.constexpr, D: tl.constexpr, VD: tl.constexpr, BM: tl.constexpr, BN: tl.constexpr,
 ) -> None:  # fmt: skip
     """The log of the block's sum of exp(L - F), for PACK heads that share one F. With no heads, the sum of F.
 
-    Voter holds head 0's q and k. Without it, F is 0 and this is plain attention.
+    Voter holds head 0's q and k. Without it, F is 0 and this is plain attention. If it is a selector's, `ratio`
+    is its scale over the heads', and `bound` is a cut-off.
     """
     key, first = _block(Keys, past, BM, BN)
     zero, keys, heads = tl.program_id(1) * 0, past + queries, tl.program_id(1) * PACK
@@ -50,12 +51,15 @@ def selective(
     for h in tl.static_range(PACK):
         ks += (load_rows(head_of(K, zero, heads + h), key, keys, D),)
     if Voter is not None:
-        k0, before = load_rows(head_of(Voter[1], zero, zero), key, keys, D), tl.load(Before + key, key < keys, 0.0)
+        k0, before = load_rows(head_of(Voter[1], zero, zero), key, keys, VD), tl.load(Before + key, key < keys, 0.0)
         carry, earlier, dead = tl.zeros([BN], tl.float32), triangle(BM), tl.zeros([BN], tl.int32)
     for m in range(first, queries, BM):
         rows = m + tl.arange(0, BM)
         if Voter is not None:
-            votes = cast_votes(k0, load_rows(head_of(Voter[0], zero, zero), rows, queries, D), key, rows, past, queries)
+            q0 = load_rows(head_of(Voter[0], zero, zero), rows, queries, VD)
+            votes = cast_votes(k0, q0, key, rows, past, queries)
+            if ratio is not None:
+                votes *= ratio
             f = running_sums(votes, earlier, carry + before / scale, k0)
             carry += tl.sum(votes, 1)
             dead += tl.sum((f > bound / scale).to(tl.int32), 1)
@@ -64,6 +68,8 @@ def selective(
             f = tl.zeros([BM, BN], tl.float32)
         if PACK == 0:
             tl.store(_out(Out, zero, queries) + rows, tl.sum(f, 1) * scale)
+        if ratio is not None:
+            f = tl.where(f > bound / scale, float("inf"), f)
         bias = tl.where(key[None, :] <= past + rows[:, None], -f, float("-inf"))
         for h in tl.static_range(PACK):
             s = matmul(load_rows(head_of(Q, zero, heads + h), rows, queries, D), tl.trans(ks[h]), bias)

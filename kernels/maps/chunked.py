@@ -39,18 +39,20 @@ class ChunkedTrace(Trace):
         return share.div_(share.sum(-1, keepdim=True) + EPS)
 
     def _selective(self, leg: Leg) -> Work[None]:
-        k = self.k.index_select(1, leg.keys) if len(leg.keys) < leg.rows.stop else self.k
+        voter_q, voter_k = self.voters
+        k, voter_k = (x.index_select(1, leg.keys) if len(leg.keys) < leg.rows.stop else x for x in (self.k, voter_k))
         history = leg.history[:, leg.keys]
         for first, last in _chunks(leg.rows):
             count = len(leg.keys) - (leg.rows.stop - last)
             q, keys, before = self.q[:, first:last], leg.keys[:count], history[:, :count]
-            f, after = penalties(q[None], k[None, :, :count], before, self.scale)
+            f, after = penalties(voter_q[None, :, first:last], voter_k[None, :, :count], before, self.vote_scale)
             f = f[0, 0]
             dying = ((after > self.bound) & (before <= self.bound))[0].nonzero()[:, 0]
             self._died_at[keys[dying]] = last - (f[:, dying].nan_to_num(posinf=0) > self.bound).sum(0)
             if leg.cells and leg.view == "history":
                 leg.cells.add(hide_future(f, 0)[None], first, keys)
             elif leg.cells:
+                f = f.masked_fill(f > self.bound, torch.inf) if self.selector else f
                 weights = f.new_empty(len(leg.heads), *f.shape)
                 for out, head in zip(weights, leg.heads, strict=True):
                     torch.addmm(f, q[head], k[head // self.group, :count].T, beta=-1, alpha=self.scale, out=out)

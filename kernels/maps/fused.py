@@ -13,7 +13,7 @@ from heedful.kernels.dilution.reference import EPS
 from heedful.kernels.maps import blocks
 from heedful.kernels.maps.grid import Grid
 from heedful.kernels.maps.trace import Leg, Trace, Work
-from heedful.kernels.tiles import PAD, Tiling, aligned, round_up, strided, tiling_for, widened
+from heedful.kernels.tiles import PAD, Tiling, aligned, round_up, strided, tile_size, tiling_for, widened
 
 SCRATCH = 2**27  # float32 elements in Out, unless PAD rows need more
 UNSEEN = 2**30  # a position that comes after every query
@@ -42,7 +42,8 @@ class FusedTrace(Trace):
 
     def _walk(self, leg: Leg) -> Work[None]:
         diluted = self.operator == "dilution" and leg.view != "plain"
-        tiling = tiling_for(TILINGS["dilution" if diluted else "selective"], widened(self.q[None, :, :1]))
+        samples = (widened(x[None, :, :1]) for x in (self.q, *self.selector))
+        tiling = tiling_for(TILINGS["dilution" if diluted else "selective"], *samples)
         table = cut_blocks(leg.keys, leg.cells.grid if leg.cells else None, tiling.keys)
         step = max(SCRATCH // (round_up(len(leg.heads), 2) * len(table)) // PAD, 1) * PAD
         for first in leg.rows[::step]:
@@ -66,8 +67,9 @@ class FusedTrace(Trace):
 
     def _selective(self, leg: Leg, rows: slice, table: Tensor, tiling: Tiling) -> Tensor:
         """[heads, blocks, rows], with one head for the history."""
-        voter, summed = self._inputs([0], rows), leg.view == "history"
-        pack = min(PACKS[max(voter[0].shape[3], 64) * self.q.itemsize], len(self.q)) if leg.view == "weights" else 1
+        voter = _heads(self.voters[0][:, rows], [0]), _heads(self.voters[1][:, : rows.stop], [0])
+        row, summed = max(tile_size(self.q.shape[2]), voter[0].shape[3], 64) * self.q.itemsize, leg.view == "history"
+        pack = min(PACKS[row], len(self.q)) if leg.view == "weights" else 1
         heads = [0] if summed else [*leg.heads, *[0] * (-len(leg.heads) % pack)]
         q, k = self._inputs(heads, rows)
         queries = q.shape[2]
@@ -75,7 +77,8 @@ class FusedTrace(Trace):
         votes = [tuple(map(strided, voter)), table, leg.history.clone(), leg.history, self._died_at]
         blocks.selective[len(table), len(heads) // pack](
             strided(q), strided(k), *([None, table, None, None, None] if leg.view == "plain" else votes), out,
-            queries, rows.start, self.scale, self.bound, 0 if summed else pack, q.shape[3], **tiling.options,
+            queries, rows.start, self.scale, self.bound, self.vote_scale / self.scale if self.selector else None,
+            0 if summed else pack, q.shape[3], voter[0].shape[3], **tiling.options,
         )  # fmt: skip
         out = out[: len(leg.heads)]
         if not summed:  # a softmax, in place

@@ -1,6 +1,7 @@
 """Chooses between Triton and PyTorch, as the operators do."""
 
 import math
+from collections.abc import Sequence
 
 from torch import Tensor
 
@@ -9,10 +10,11 @@ from heedful.kernels.maps.chunked import ChunkedTrace
 from heedful.kernels.maps.trace import Trace
 
 
-def new_trace(operator: str, q: Tensor, k: Tensor, bound: float = math.inf) -> Trace:
+def new_trace(operator: str, q: Tensor, k: Tensor, bound: float = math.inf, selector: Sequence[Tensor] = ()) -> Trace:
     """See `Trace`."""
     if not is_fused(q):
-        return ChunkedTrace(operator, q.to(sum_dtype(q)), k.to(sum_dtype(q)), bound)
+        q, k, *selector = (x.to(sum_dtype(q)) for x in (q, k, *selector))
+        return ChunkedTrace(operator, q, k, bound, selector)
     from heedful.kernels.maps.fused import FusedTrace
 
-    return FusedTrace(operator, q, k, bound)
+    return FusedTrace(operator, q, k, bound, selector)

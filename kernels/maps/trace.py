@@ -44,15 +44,22 @@ class Trace:
 
     The queries are cut into at most SPANS spans, so memory is linear in length, and a window starts from the mark
     before it. A selective key whose history is over `bound` at a mark is dead: it has weight 0 from there on.
+    A converted model's `selector`, a q and a k [1, length, size], votes in head 0's place, and then `bound` is its
+    cut-off, which holds for every query.
+
     Several jobs may take turns on one trace. A subclass does the arithmetic, in `_walk`.
     """
 
     SPANS: ClassVar[int]
     LEAST_SPAN: ClassVar[int]  # queries; spans are multiples of it
 
-    def __init__(self, operator: str, q: Tensor, k: Tensor, bound: float = math.inf) -> None:
+    def __init__(
+        self, operator: str, q: Tensor, k: Tensor, bound: float = math.inf, selector: Sequence[Tensor] = ()
+    ) -> None:
         self.operator, self.q, self.k, self.bound = operator, q, k, bound
         self.length, self.scale, self.group = q.shape[1], q.shape[2] ** -0.5, len(q) // len(k)
+        self.selector, self.voters = selector, selector or (q[:1], k[:1])
+        self.vote_scale = self.voters[0].shape[2] ** -0.5
         self.span = math.ceil(self.length / (self.SPANS * self.LEAST_SPAN)) * self.LEAST_SPAN
         self.spans = math.ceil(self.length / self.span)
         self._died_at = torch.full((self.length,), ALIVE, device=q.device)
@@ -62,7 +69,9 @@ class Trace:
 
     @property
     def nbytes(self) -> int:
-        return sum(x.nbytes for x in (self.q, self.k, self._died_at, *(marks.table for marks in self._marks)))
+        return sum(
+            x.nbytes for x in (self.q, self.k, *self.selector, self._died_at, *(marks.table for marks in self._marks))
+        )
 
     def pooled(self, view: View, heads: Sequence[int], grid: Grid) -> Work[Tensor]:
         """[heads, rows, columns] in float32. A key that comes after its query counts as 0 in every view."""

@@ -56,7 +56,7 @@ def _store(
     queries: int, eps: float, pad_q: float, pad_k: float, width: int,
     H: tl.constexpr, KV_HEADS: tl.constexpr, D: tl.constexpr, BD: tl.constexpr, ROWS: tl.constexpr, NORM: tl.constexpr,
 ) -> None:  # fmt: skip
-    Keys, Values, _, _, Stamps = Cache
+    Keys, Values, _, _, Stamps, _ = Cache
     Pages, before, start, count = locate(Where, layer, width, ROWS)
     head, place = tl.program_id(0), before // PAGE + tl.program_id(1)
     slot, d = tl.arange(0, PAGE)[:, None], tl.arange(0, BD)[None, :]

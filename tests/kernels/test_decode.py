@@ -134,5 +134,7 @@ def test_the_other_architectures_compile_for_hopper():
     command = [sys.executable, "-m", "tests.kernels.compiling_decode"]
     environment = {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}
     kernels = json.loads(subprocess.check_output(command, env=environment, cwd=Path(__file__).parents[2]))
-    assert {"_project", "_append", "scan_keys", "dilute"} <= {kernel["name"] for kernel in kernels}
+    assert {"_project", "_append", "scan_keys", "dilute", "_vote", "_join", "selective"} <= {
+        kernel["name"] for kernel in kernels
+    }
     assert max(kernel["shared"] for kernel in kernels) < 227 * 1024

@@ -10,12 +10,13 @@ from heedful.model.pool import Pool, page_bytes
 from heedful.serve.engine.options import Options
 from heedful.serve.errors import GenerationError
 from tests.scripted import is_empty
-from tests.tiny import tiny_lm
+from tests.tiny import tiny_converted, tiny_lm
 
 MODELS = {
     "llama": lambda: tiny_lm("softmax", positions="rope", key_shift=False),
     "softmax with key shift": lambda: tiny_lm("softmax"),
     "selective": lambda: tiny_lm("selective"),
+    "converted": tiny_converted,
     "dilution": lambda: tiny_lm("dilution"),
     "hybrid": lambda: tiny_lm("softmax", "selective", "dilution", positions="rope"),
 }
