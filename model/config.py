@@ -5,7 +5,7 @@ import json
 from collections.abc import Iterable
 from typing import Any, Self
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
 from heedful.model.errors import InputError, describe
 
@@ -41,3 +41,14 @@ class Config(BaseModel):
             with contextlib.suppress(json.JSONDecodeError):
                 group[name] = json.loads(value)
         return self.parse(fields)
+
+
+class Nullable(Config):
+    """Settings in which None, or JSON's null, means "not given"."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _without_nulls(cls, fields: Any) -> Any:
+        if type(fields) is not dict:
+            return fields
+        return {name: value for name, value in fields.items() if value is not None or name not in cls.model_fields}

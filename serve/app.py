@@ -22,6 +22,7 @@ from heedful.serve.models import of_kind
 from heedful.serve.routes import bags, libretranslate, maps, openai, schema, status, tgi, tokens, viewer
 from heedful.serve.routes.wire import TgiRoute
 from heedful.serve.tracing import Tracing
+from heedful.serve.uploads import Uploads
 
 
 def create_app(
@@ -61,6 +62,7 @@ def create_app(
         app.include_router(router)
     schema.complete(app, [route for router in routers for route in router.routes])
     app.add_exception_handler(HTTPException, _no_such_route)
+    app.add_middleware(Uploads)
     if access.origins:
         app.add_middleware(
             CORSMiddleware,

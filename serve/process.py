@@ -7,12 +7,37 @@ import sys
 
 import uvicorn
 from fastapi import FastAPI
+from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from heedful.serve.routes.wire import cut_short
 
 SWITCH_INTERVAL = 0.0005  # seconds for which another thread may keep an engine from the interpreter; Python's is 0.005
 KEEP_ALIVE = 75  # seconds; longer than clients and proxies keep an idle connection, or they might use a closed one
 LAST_WORDS = 2  # seconds in which clients can take the errors that end their requests
+
+
+class Connection(H11Protocol):
+    """Closed unless each request's headers come within KEEP_ALIVE. uvicorn's own timer stops at any byte."""
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        self._wait = self._expect_headers()
+
+    def on_response_complete(self) -> None:
+        self._wait.cancel()
+        self._wait = self._expect_headers()
+        super().on_response_complete()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._wait.cancel()
+        super().connection_lost(exc)
+
+    def _expect_headers(self) -> asyncio.TimerHandle:
+        def close_if_idle() -> None:
+            if self.cycle is None or self.cycle.response_complete:
+                self.transport.close()
+
+        return self.loop.call_later(KEEP_ALIVE, close_if_idle)
 
 
 class Server(uvicorn.Server):
@@ -23,7 +48,7 @@ class Server(uvicorn.Server):
         config = uvicorn.Config(
             app,
             loop="asyncio",
-            http="h11",
+            http=Connection,
             ws="none",
             timeout_keep_alive=KEEP_ALIVE,
             log_config=None,

@@ -1,17 +1,20 @@
 """Writing JSON. It is ASCII only: some clients split lines at U+2028, or guess another charset."""
 
-import asyncio
 import contextlib
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import orjson
 from fastapi import Response
 
+from heedful.serve.engine.results import Generation
+from heedful.serve.routes.lanes import TOKENS
+
 Json = dict[str, Any]
 
 SLICE = 1024  # items of a list that are written without letting another thread run
+TOKEN_TEXT = 4  # bytes in a usual token
 
 _ESCAPING = json.JSONEncoder(separators=(",", ":"), allow_nan=False, check_circular=False)
 
@@ -26,9 +29,15 @@ def json_response(content: Any, status: int = 200) -> Response:
     return Response(to_json(content), status, media_type="application/json")
 
 
-async def long_response(make: Callable[[], Any]) -> Response:
-    """An answer that may list every token of a book, made and written while the streams go on."""
-    return await asyncio.to_thread(lambda: Response(in_slices(make()), media_type="application/json"))
+def long_response(content: Any) -> Response:
+    """An answer that may list every token of a book. Written off the event loop, it lets the streams go on."""
+    return Response(in_slices(content), media_type="application/json")
+
+
+async def of_results(results: Iterable[Generation], write: Callable[[], Any]) -> Response:
+    """What `write` makes of `results`, in the lane for so many tokens."""
+    tokens = sum(len(result.prompt_logprobs) + len(result.token_ids) for result in results)
+    return await TOKENS.run(TOKEN_TEXT * tokens, lambda: long_response(write()))
 
 
 def in_slices(content: Any, levels: int = 4) -> str:

@@ -1,8 +1,7 @@
 """LibreTranslate's routes: /translate, /languages and /detect."""
 
-import asyncio
-from collections.abc import Callable, Mapping
-from concurrent.futures import ThreadPoolExecutor
+import math
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal, TypeVar
 from urllib.parse import parse_qsl
 
@@ -24,6 +23,7 @@ from heedful.serve.batcher import Batcher
 from heedful.serve.models import of_kind, pick
 from heedful.serve.routes.answers import json_response
 from heedful.serve.routes.body import parse_json
+from heedful.serve.routes.lanes import Lanes
 from heedful.serve.routes.wire import TgiRoute, while_connected
 
 MAX_BODY = 4 * 2**20  # bytes
@@ -36,11 +36,9 @@ BATCH = 32  # sentences
 SHORT = 4000  # characters or bytes
 
 Body = TypeVar("Body", bound=BaseModel)
-T = TypeVar("T")
 
-# Reading a text is pure Python. In asyncio's own threads, a few documents would keep /generate from starting, and
-# from the interpreter. So documents take turns on one thread, and short texts pass them on others.
-_short_texts, _documents = ThreadPoolExecutor(2, "short texts"), ThreadPoolExecutor(1, "documents")
+# Reading a text is pure Python. Several documents at once would keep the engines from the interpreter.
+_texts = Lanes("texts", {SHORT: 2, math.inf: 1})
 
 
 class DetectRequest(BaseModel):
@@ -100,7 +98,7 @@ def router(models: Mapping[str, Model]) -> APIRouter:
 
     async def respond(body: TranslateRequest) -> Response:
         _, named = pick(models, Translator, body.model)
-        task = await _off_loop(
+        task = await _texts.run(
             body.size,
             Task,
             translators if body.model is None else [named],
@@ -113,7 +111,7 @@ def router(models: Mapping[str, Model]) -> APIRouter:
             body.attention,
         )
         translated = {search: await batcher.run(search, sentences) for search, sentences in task.work.items()}
-        return await _off_loop(body.size, lambda: json_response(_answer(body, task.finish(translated))))
+        return await _texts.run(body.size, lambda: json_response(_answer(body, task.finish(translated))))
 
     @routes.post("/translate", openapi_extra=_documented(TranslateRequest))
     async def translate(request: Request) -> Response:
@@ -124,7 +122,7 @@ def router(models: Mapping[str, Model]) -> APIRouter:
     async def detect_language(request: Request) -> Response:
         """The language of a text."""
         body = await _read(request, DetectRequest)
-        found = await _off_loop(body.size, lambda: detect(Document("\n\n".join(body.texts)).prose(), codes))
+        found = await _texts.run(body.size, lambda: detect(Document("\n\n".join(body.texts)).prose(), codes))
         return json_response([found._asdict()])
 
     @routes.get("/languages")
@@ -135,11 +133,6 @@ def router(models: Mapping[str, Model]) -> APIRouter:
         return json_response([{"code": code, "name": name_of(code), "targets": targets[code]} for code in codes])
 
     return routes
-
-
-async def _off_loop(size: int, work: Callable[..., T], *args: Any) -> T:
-    """`work(*args)`, on the threads for a text of that size."""
-    return await asyncio.get_running_loop().run_in_executor(_short_texts if size <= SHORT else _documents, work, *args)
 
 
 def _answer(body: TranslateRequest, results: list[Result]) -> dict[str, Any]:
@@ -176,7 +169,7 @@ async def _fields(request: Request) -> dict[str, Any]:
     elif kind.startswith("multipart/"):
         fields = _parse_form(request.scope["query_string"]) | await _parse_multipart(request, bytes(content))
     else:
-        fields = await _off_loop(len(content), _parse_form, request.scope["query_string"] + b"&" + content)
+        fields = await _texts.run(len(content), _parse_form, request.scope["query_string"] + b"&" + content)
     try:
         request.app.state.access.check_key(request, fields.get("api_key"))
     except HTTPException as error:

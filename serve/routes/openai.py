@@ -15,10 +15,10 @@ from heedful.serve.engine.results import Generation
 from heedful.serve.errors import NoSuchModelError, naming
 from heedful.serve.models import pick_engine
 from heedful.serve.routes import events
-from heedful.serve.routes.answers import Json, json_response, long_response
+from heedful.serve.routes.answers import Json, json_response, of_results
 from heedful.serve.routes.openai_answers import ChatWriter, CompletionWriter, Writer
 from heedful.serve.routes.openai_requests import ChatRequest, CompletionRequest, Message
-from heedful.serve.routes.wire import TgiRoute, while_connected
+from heedful.serve.routes.wire import TgiRoute, tokenizing, while_connected
 
 DEFAULT_TOKENS = 16  # of a completion
 MAX_TOKENS = 2**22  # in a request: each choice's prompt and output, and each alternative that they list
@@ -120,7 +120,7 @@ def _check_size(jobs: list[Job], options: Options) -> None:
 
 async def _answer(request: Request, engine: Engine, prepare: Callable[[], Writer]) -> Response:
     """Everything is checked before a stream starts, so that a refusal has its own status."""
-    writer = await asyncio.to_thread(prepare)
+    writer = await tokenizing(request, prepare)
     engine.start(*writer.jobs)
     if writer.streamed:
         return events.EventStream(_chunks(engine, writer), writer.jobs, OpenAiRoute)
@@ -129,7 +129,7 @@ async def _answer(request: Request, engine: Engine, prepare: Callable[[], Writer
     finally:
         for job in writer.jobs:
             job.cancel()
-    return await long_response(lambda: writer.whole(results))
+    return await of_results(results, lambda: writer.whole(results))
 
 
 async def _results(writer: Writer) -> list[Generation]:
@@ -137,6 +137,8 @@ async def _results(writer: Writer) -> list[Generation]:
 
 
 async def _chunks(engine: Engine, writer: Writer) -> AsyncGenerator[str, None]:
+    for opening in writer.openings():
+        yield events.event(opening)
     async for text in events.of_jobs(engine, writer.jobs, writer.chunk):
         yield text
     yield (events.event(writer.usage()) if writer.wants_usage else "") + "data: [DONE]\n\n"

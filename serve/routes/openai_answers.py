@@ -40,6 +40,10 @@ class Writer:
         choices = [self._choice(index, result) for index, result in enumerate(results)]
         return self.usage() | {"choices": choices}
 
+    def openings(self) -> list[Json]:
+        """The chunks that come before any token."""
+        return []
+
     def chunk(self, index: int, news: Token | Generation) -> Json:
         return self._head | {"choices": [self._choice(index, news)]}
 
@@ -58,6 +62,9 @@ class Writer:
         else:
             tokens, reason = news.tokens, "length" if news.finish_reason == "length" else "stop"
             self._results[index] = news
+        return self._piece(index, tokens, reason)
+
+    def _piece(self, index: int, tokens: list[Token], reason: str | None) -> Json:
         choice = {"index": index, **self._content(index, tokens, index not in self._begun), "finish_reason": reason}
         self._begun.add(index)
         if self._attention:
@@ -118,6 +125,14 @@ class ChatWriter(Writer):
     def __init__(self, body: ChatRequest, model: str, tokenizer: Tokenizer, jobs: Sequence[Job]) -> None:
         super().__init__(body, model, tokenizer, jobs)
         self._scored = body.logprobs
+
+    def openings(self) -> list[Json]:
+        """openai's stream helper needs the choices to begin in order, and doubles a later one's first logprobs.
+
+        A single choice gets none, since benchmarks take the first chunk for the first token.
+        """
+        several = range(len(self.jobs)) if len(self.jobs) > 1 else ()
+        return [self._head | {"choices": [self._piece(index, [], None)]} for index in several]
 
     def _content(self, index: int, tokens: list[Token], first: bool) -> Json:
         role = {"role": "assistant"} if first else {}  # clients join up every string of the deltas

@@ -6,10 +6,23 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, ConfigDict, Field, field_validator, model_validator
 
 from heedful.serve.engine.options import MAX_TOP_TOKENS, Options, Stop
-from heedful.serve.routes.fields import Body, only
+from heedful.serve.routes.fields import Body, check_neutral, only
 
 MAX_CHOICES = 256  # in an answer: prompts times n
 MAX_MESSAGES = 4096
+UNBUILT: dict[str, list[Any]] = {  # vLLM's extras that would change the text, each with the values that wouldn't
+    "stop_token_ids": [[]],
+    "bad_words": [[]],
+    "allowed_token_ids": [],
+    "include_stop_str_in_output": [False],
+    "use_beam_search": [False],
+    "truncate_prompt_tokens": [],
+    "continue_final_message": [False],
+    "add_generation_prompt": [True],
+    "chat_template": [],
+    "structured_outputs": [],
+    **{f"guided_{kind}": [] for kind in ("json", "regex", "choice", "grammar")},
+}
 
 Count = Annotated[int, Field(ge=0, lt=2**63)]
 Top = Annotated[int, Field(ge=0, le=MAX_TOP_TOKENS)]
@@ -46,6 +59,14 @@ class Sampling(Body):
     min_tokens: int = _as_engine("min_tokens")
     ignore_eos: bool = _as_engine("ignore_eos")
     attention: int = _as_engine("attention")
+    response_format: Annotated[Any, only({"type": "text"})] = Field(default=None, description="only text")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _built(cls, fields: Any) -> Any:
+        for name in UNBUILT.keys() & fields if type(fields) is dict else ():
+            check_neutral(fields[name], [None, *UNBUILT[name]], f"{name}: ")
+        return fields
 
     @field_validator("stop", mode="before", json_schema_input_type=Stop | list[Stop])
     @classmethod
@@ -85,8 +106,7 @@ class CompletionRequest(Sampling):
     def _within_limits(self) -> Self:
         if len(self.prompt) * self.n > MAX_CHOICES:
             raise ValueError(f"n: {self.n} for each of {len(self.prompt)} prompts is over {MAX_CHOICES} choices")
-        if self.best_of not in (None, self.n):
-            raise ValueError("best_of: not supported by this server; leave it out")
+        check_neutral(self.best_of, (None, self.n), "best_of: ")
         return self
 
 
@@ -128,7 +148,6 @@ class ChatRequest(Sampling):
     tools: Annotated[Any, only([])] = Field(default=None, description="only empty")
     functions: Annotated[Any, only([])] = Field(default=None, description="only empty")
     tool_choice: Annotated[Any, only("none", "auto")] = Field(default=None, description="only none or auto")
-    response_format: Annotated[Any, only({"type": "text"})] = Field(default=None, description="only text")
     modalities: Annotated[Any, only(["text"])] = Field(default=None, description="only text")
 
     @model_validator(mode="after")

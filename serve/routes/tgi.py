@@ -1,6 +1,5 @@
 """Text Generation Inference's routes: /generate, /generate_stream and /."""
 
-import asyncio
 from collections.abc import Mapping
 
 from fastapi import APIRouter, Request, Response
@@ -10,9 +9,9 @@ from heedful.model.errors import InputError
 from heedful.serve.errors import naming
 from heedful.serve.models import pick_engine
 from heedful.serve.routes import events
-from heedful.serve.routes.answers import long_response
+from heedful.serve.routes.answers import of_results
 from heedful.serve.routes.tgi_format import GenerateRequest, Writer
-from heedful.serve.routes.wire import TgiRoute, while_connected
+from heedful.serve.routes.wire import TgiRoute, tokenizing, while_connected
 
 
 def router(models: Mapping[str, Model]) -> APIRouter:
@@ -42,10 +41,10 @@ async def _generate(body: GenerateRequest, request: Request, *, stream: bool, ro
     if stream and body.parameters.decoder_input_details:
         raise InputError("parameters.decoder_input_details: not available in a stream")
     with naming("inputs"):
-        job = await asyncio.to_thread(engine.prepare, body.inputs, body.parameters, streamed=stream)
+        job = await tokenizing(request, lambda: engine.prepare(body.inputs, body.parameters, streamed=stream))
     writer = Writer(body, engine.model.tokenizer, full_text=root)
     engine.start(job)
     if stream:
         return events.EventStream(events.of_jobs(engine, [job], lambda _, news: writer.event(news)), [job], TgiRoute)
     result = await while_connected(request, job.wait())
-    return await long_response(lambda: [writer.whole(result)] if root else writer.whole(result))
+    return await of_results([result], lambda: [writer.whole(result)] if root else writer.whole(result))

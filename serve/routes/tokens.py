@@ -18,7 +18,7 @@ from heedful.serve.routes.fields import Body
 from heedful.serve.routes.openai import encode_chat
 from heedful.serve.routes.openai_requests import Messages
 from heedful.serve.routes.tgi_format import Parameters
-from heedful.serve.routes.wire import TgiRoute
+from heedful.serve.routes.wire import TgiRoute, tokenizing
 
 MAX_CHARACTERS = 2**22  # in a `prompt`, which needn't fit the context: lm-eval cuts long documents up itself
 
@@ -51,13 +51,14 @@ def router(models: Mapping[str, Model]) -> APIRouter:
     async def tokenize(body: TokenizeRequest, request: Request) -> Response:
         """A text's tokens as the model would see them. Offsets count UTF-8 bytes."""
         _, engine = pick_engine(request, body.model)
-        return await long_response(lambda: _ids(engine, body) if body.inputs is None else _spans(engine, body))
+        answer = _ids if body.inputs is None else _spans
+        return await tokenizing(request, lambda: long_response(answer(engine, body)))
 
     @routes.post("/detokenize")
     async def detokenize(body: DetokenizeRequest, request: Request) -> Response:
         """The text of token ids, with special tokens spelt out."""
         _, engine = pick_engine(request, body.model)
-        return await long_response(lambda: {"prompt": "".join(_texts(engine, body.tokens))})
+        return await tokenizing(request, lambda: long_response({"prompt": "".join(_texts(engine, body.tokens))}))
 
     @routes.get("/tokenizer_info")
     async def tokenizer_info(request: Request, model: str | None = None) -> Response:

@@ -17,6 +17,7 @@ from heedful.serve.access import Access
 from heedful.serve.errors import GenerationError, OverloadedError, UnavailableError
 from heedful.serve.routes.answers import Json, json_response
 from heedful.serve.routes.body import LimitedRequest
+from heedful.serve.routes.lanes import TOKENS
 
 T = TypeVar("T")
 log = logging.getLogger("heedful")
@@ -102,6 +103,11 @@ async def while_connected(request: Request, work: Awaitable[T]) -> T:
         request.app.state.work.remove(task)
         task.cancel()
         hangup.cancel()
+
+
+async def tokenizing(request: Request, work: Callable[[], T]) -> T:
+    """`work()` in the lane for the request's size, unless its client hangs up while it waits."""
+    return await while_connected(request, TOKENS.run(len(await request.body()), work))
 
 
 def cut_short(app: FastAPI) -> None:

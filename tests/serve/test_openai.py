@@ -203,10 +203,11 @@ def test_a_chat_without_a_limit_runs_to_the_end_of_the_context(client):
 def test_the_stream_helper_and_the_hub_client_put_a_chat_together(client, url, monkeypatch):
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_DISABLE_TELEMETRY", True)
     expected, options = chat(client).choices[0].message.content, {"messages": ASK, "temperature": 0, "max_tokens": 6}
-    with client.chat.completions.stream(model="org/tiny", n=2, **options) as stream:
+    with client.chat.completions.stream(model="org/tiny", n=2, logprobs=True, **options) as stream:
         stream.until_done()
-        messages = [choice.message for choice in stream.current_completion_snapshot.choices]
-    assert [(message.role, message.content) for message in messages] == [("assistant", expected)] * 2
+        choices = stream.current_completion_snapshot.choices
+    found = [(choice.message.role, choice.message.content, len(choice.logprobs.content)) for choice in choices]
+    assert found == [("assistant", expected, 6)] * 2
     hub = InferenceClient(url, api_key="unused")
     assert hub.chat_completion(**options).choices[0].message.content == expected
     assert "".join(chunk.choices[0].delta.content for chunk in hub.chat_completion(stream=True, **options)) == expected
@@ -228,6 +229,9 @@ BOTH = [
     ("presence_penalty", 2.1),
     ("top_k", -2),
     ("seed", 2**64),
+    ("stop_token_ids", [5]),
+    ("continue_final_message", True),
+    ("response_format", {"type": "json_object"}),
 ]
 COMPLETIONS = [
     *(("prompt", value) for value in (None, "", [], [[]], ["Good day", ""], [11, 4_000_000], ["a", 1], [1.5], 7)),
@@ -240,7 +244,6 @@ CHATS = [
     *(("messages", value) for value in (None, [], [{"role": "tool", "content": "a"}], [{"role": "user"}], ASK * 5000)),
     *(("messages", [{"role": "user", "content": c}]) for c in ("\ud800", "a" * 10**5, [{"type": "image_url"}])),
     ("tools", [{"type": "function"}]),
-    ("response_format", {"type": "json_object"}),
     ("top_logprobs", 2),
     ("chat_template_kwargs", {"messages": []}),
 ]
