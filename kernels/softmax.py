@@ -39,6 +39,10 @@ def softmax_attention(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
     queries, keys, grouped = q.shape[2], k.shape[2], q.shape[1] != k.shape[1]
     if suits_onednn(q, k, v) and _blocks_pay(q, k):
         return _by_blocks(q, k, v)
+    if q.is_cpu and q.itemsize == 2 and _blocks_pay(q, k) and not torch.cpu._is_amx_tile_supported():
+        wide = q.float(), k.float(), v.float()  # without AMX, float32 blocks take a quarter less time
+        if suits_onednn(*wide) and not torch.is_autocast_enabled("cpu"):
+            return _by_blocks(*wide).to(q.dtype)
     if queries in (1, keys):
         return scaled_dot_product_attention(q, k, v, is_causal=queries > 1, enable_gqa=grouped)
     from torch.nn.attention.bias import causal_lower_right  # slow to import

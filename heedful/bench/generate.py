@@ -21,7 +21,7 @@ from heedful.serve.engine.engine import Engine
 Prompts = list[list[int]]
 Rate = Callable[[Prompts, int], float]  # new tokens a second, for so many after each prompt
 
-SAMPLED = {"temperature": 0.8, "top_p": 0.95}
+SAMPLED: dict[str, Any] = {"temperature": 0.8, "top_p": 0.95}
 
 
 @dataclass(frozen=True)

@@ -46,5 +46,8 @@ def run(args: Namespace) -> None:
         with running_server([f"--model={args.model}", *device_options(args)]) as client:
             generate.report(generate.over_http(model, client.base_url.port or 80), theirs, books, cases, args.runs)
     else:
-        with Engine(model) as engine:
-            generate.report(generate.in_process(engine), theirs, books, cases, args.runs)
+        ours = generate.in_process(Engine(model))
+        if not args.dtype:
+            half = load_model(args.model, Namespace(device=args.device, dtype="bfloat16"), LanguageModel)
+            ours["in bfloat16"] = generate.in_process(Engine(half))["heedful"]
+        generate.report(ours, theirs, books, cases, args.runs)

@@ -1,8 +1,8 @@
 """Whose turn it is: continuous batching with chunked prefill. Lists and integers only.
 
 Decode steps for every stream alternate with slices of prefill. How much cache a job will need is unknown, since
-keys die, so it gets pages chunk by chunk. When they run out, the youngest job gives its own back and starts again
-later. The oldest never does, so it always finishes, or fails for not fitting alone.
+keys die, so it is let in on a forecast, and gets pages chunk by chunk. When they run out, the youngest job gives its
+own back and starts again later. The oldest never does, so it always finishes, or fails for not fitting alone.
 """
 
 import time
@@ -10,6 +10,7 @@ from collections import OrderedDict
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from heedful.serve.engine.forecast import Forecast
 from heedful.serve.engine.job import Job
 from heedful.serve.engine.pace import Pace
 from heedful.serve.engine.pages import Holding, Pages
@@ -60,6 +61,7 @@ class Scheduler:
         self.running: dict[Job, Run] = {}  # the oldest first
         self.waiting: OrderedDict[Job, int] = OrderedDict()  # younger still, each with the pages that it needs
         self._layers, self._evicts = len(pages.evicts), any(pages.evicts)
+        self._forecast = Forecast()
         self._steps = 0  # of decoding, since the last eviction
         self._slices = 0  # of prefill, since the last decode step
         self._unevicted: list[Job] = []  # whose chunks have ended since
@@ -107,13 +109,17 @@ class Scheduler:
         return turn
 
     def evicted(self, turn: Evict, counts: list[list[int]]) -> None:
+        roomy = self.pages.available >= self._layers * len(turn.jobs)
         for job, by_layer in zip(turn.jobs, counts, strict=True):
             if run := self.running.get(job):
                 self.counts.keys_evicted += sum(by_layer) - sum(run.holding.evicted)
-                self.pages.shrink(run.holding, by_layer)
+                self.pages.shrink(run.holding, by_layer, EVICT_EVERY * (roomy and run.holding.length > run.unread))
+                if run.holding.length == run.unread:
+                    self._forecast.learn(run.unread, run.holding.held)
 
     def audit(self) -> None:
-        self.pages.audit([it.holding for it in (*self.running.values(), *self.prefixes.kept.values())])
+        idle = [prefix.holding for prefix in self.prefixes.kept.values()]
+        self.pages.audit([*(run.holding for run in self.running.values()), *idle])
 
     def _fills_batch(self, turn: Prefill) -> bool:
         """Short prompts are read back to back and then decode in one batch: a few, or all while nobody watches."""
@@ -126,7 +132,8 @@ class Scheduler:
         """First come, first served, by the pages that are really available."""
         while self.waiting and len(self.running) < self.pages.rows:
             job, need = next(iter(self.waiting.items()))
-            if self.running and need + self._promised() + self._headroom() > self.pages.available:
+            likely = max(need, self._forecast.pages(len(job.prompt)))
+            if self.running and likely + self._promised() + self._headroom() > self.pages.available:
                 return
             del self.waiting[job]
             job.admitted_at = job.admitted_at or time.monotonic()
@@ -142,8 +149,9 @@ class Scheduler:
         return None
 
     def _promised(self) -> int:
-        """Pages that the prompts being read are still sure to take."""
-        return sum(max(run.need - run.holding.held, 0) for run in self.running.values() if not run.decoding)
+        """Pages that the prompts being read are still likely to take."""
+        reading = (run for run in self.running.values() if not run.decoding)
+        return sum(max(max(run.need, self._forecast.pages(run.unread)) - run.holding.held, 0) for run in reading)
 
     def _headroom(self) -> int:
         """Pages that newcomers leave for the streams to grow into."""
@@ -160,6 +168,9 @@ class Scheduler:
         if ready and self._evicts and self._steps >= EVICT_EVERY:
             return self._evict_streams()
         for job, holding in ready:
+            if self._evicts and holding.length == holding.covered:  # or each layer would ask at a step of its own
+                ahead = min(holding.length + EVICT_EVERY - self._steps, job.max_length - 1)
+                self.pages.grow(holding, ahead, self._layers * len(ready))
             while holding.length == holding.covered and job in self.running:
                 if self.pages.grow(holding, holding.length + 1):
                     break
@@ -247,7 +258,7 @@ class Scheduler:
         if not self.running:
             self._too_large(job)
             return
-        self.counts.preemptions += 1
+        self.counts.preemptions += run.begun
         self.waiting[job] = need
         self.waiting.move_to_end(job, last=False)
 

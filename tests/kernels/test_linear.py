@@ -53,3 +53,10 @@ def test_softmax_attention_by_blocks_equals_its_definition(heads, kv_heads, quer
         torch.randn(2, 2, keys, kv_heads, 64).transpose(2, 3),
     )
     torch.testing.assert_close(softmax_attention(q, k, v), mix_values(causal_logits(q, k, 1 / 8).softmax(-1), v))
+
+
+def test_softmax_attention_in_bfloat16_keeps_its_type_and_its_values():
+    torch.manual_seed(0)
+    q, k = torch.randn(1, 6, 300, 64).bfloat16(), torch.randn(1, 2, 400, 64).bfloat16()
+    found, expected = softmax_attention(q, k, k), softmax_attention(q.double(), k.double(), k.double())
+    torch.testing.assert_close(found, expected.bfloat16(), atol=2e-2, rtol=2e-2)
