@@ -28,7 +28,7 @@ class Attention(nn.Module):
 
     @property
     def cutoff(self) -> float | None:
-        return self.config.selector.cutoff if self.config.selector else None
+        return None if self.config.selector is None else self.config.selector.cutoff
 
     def heads(self, qkv: Tensor, last_key: Tensor | None, turn: Rotation | None) -> tuple[Tensor, ...]:
         """From the projection [batch, length, features]: q, k and v [batch, length, heads, head_dim], and a last key.
