@@ -45,7 +45,10 @@ def softmax_attention(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
             return _by_blocks(*wide).to(q.dtype)
     if queries in (1, keys):
         return scaled_dot_product_attention(q, k, v, is_causal=queries > 1, enable_gqa=grouped)
-    from torch.nn.attention.bias import causal_lower_right  # slow to import
+    if q.is_cpu:  # which has no kernel for this alignment, so the slow import below would gain nothing
+        visible = torch.ones(queries, keys, dtype=torch.bool).tril_(keys - queries)
+        return scaled_dot_product_attention(q, k, v, visible, enable_gqa=grouped)
+    from torch.nn.attention.bias import causal_lower_right
 
     return scaled_dot_product_attention(q, k, v, causal_lower_right(queries, keys), enable_gqa=grouped)
 
