@@ -57,6 +57,10 @@ def add_tokenizer(parser: ArgumentParser) -> None:
         metavar="ID",
         help="the token that starts each prompt: an id, none, or with no value the tokenizer's (default: the model's)",
     )
+    add_base(parser)
+
+
+def add_base(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--base", metavar="SOURCE", help="an adapter's base model, if it has moved: a folder or a hub id"
     )

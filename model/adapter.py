@@ -12,7 +12,7 @@ from heedful.model.errors import InputError
 from heedful.model.lm_config import LMConfig, SelectorConfig
 
 KIND = "adapter"
-SAMPLED_ROWS = 4  # of each stored matrix
+SAMPLED_ROWS = 32  # of each matrix, so that some fall on each of q, k and v
 PROMPTING = {"bos", "end_tokens", "context", "max_context"}  # fields that change no layer's output
 
 
@@ -58,7 +58,9 @@ def fingerprint(stored: Mapping[str, Sequence[Tensor]]) -> str:
     """
     digest = hashlib.sha256()
     for name in sorted(stored):
-        for part in stored[name]:
-            sample = part[:: -(-len(part) // SAMPLED_ROWS)] if part.ndim > 1 else part
+        first, rows = 0, sum(map(len, stored[name]))
+        for part in stored[name]:  # the same rows however the matrix is cut up
+            step = -(-rows // SAMPLED_ROWS) if part.ndim > 1 else 1
+            sample, first = part[-first % step :: step], first + len(part)
             digest.update(sample.to(torch.bfloat16).contiguous().view(torch.int16).numpy().tobytes())
     return digest.hexdigest()[:32]

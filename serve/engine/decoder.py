@@ -22,7 +22,7 @@ from heedful.serve.engine.results import Attended, Token
 from heedful.serve.engine.sampling import Level, Sampler, level_of, noise_key
 from heedful.serve.engine.turns import Decode
 
-BUCKETS = (1, 2, 4, 8, 16, 32, 48, 64, 96, 128)  # batch sizes with a graph; others are padded
+BUCKETS = (1, 2, 4, 8, 16, 32, 48, 64, 96, 128, 160, 192, 224, 256)  # batch sizes with a graph; others are padded
 
 
 @dataclass(frozen=True)
@@ -91,7 +91,8 @@ class Decoder:
     def _capture(self) -> None:
         """Every row of these batches is padding, so warming up and capturing touch only the null page."""
         memory = torch.cuda.graph_pool_handle()
-        for bucket in reversed(BUCKETS):  # the largest first, so that the others reuse its memory
+        buckets = [bucket for bucket in BUCKETS if bucket < len(self._tokens)]
+        for bucket in reversed(buckets):  # the largest first, so that the others reuse its memory
             given = torch.zeros(5, bucket, dtype=torch.int64, device=self._device)
             self._step(given, Level.EVERYTHING)
             for level in reversed(Level):

@@ -54,7 +54,7 @@ class Engine:
         self.model, self.evict, self.max_queue = model, evict, max_queue
         context, (gib,) = context_limit(model, max_context), cache_budgets([model], cache_gib, max_context)
         runner = Runner(model, int(gib * GIB), context, evict=evict, skip=skip, reuse=reuse)
-        self.max_context, self._pace = runner.max_length, runner.pace
+        self.max_context, self.max_running, self._pace = runner.max_length, runner.rows, runner.pace
         self._limit = f"the context limit of {max_context} tokens (see --max-context)"
         if context == model.max_context:
             self._limit = f"the model's context limit of {context} tokens"

@@ -71,9 +71,9 @@ class Pages:
         self._extend(holding, self._fresh(counts))
         return True
 
-    def shrink(self, holding: Holding, evicted: list[int]) -> None:
-        """Take back the pages that an eviction emptied."""
-        holding.evicted, counts = evicted, [self._count(holding.length - gone) for gone in evicted]
+    def shrink(self, holding: Holding, evicted: list[int], ahead: int = 0) -> None:
+        """Take back the pages that an eviction emptied, but for those that `ahead` more tokens would take again."""
+        holding.evicted, counts = evicted, [self._count(holding.length + ahead - gone) for gone in evicted]
         self._release(_flat(pages[count:] for pages, count in zip(holding.pages, counts, strict=True)), True)
         holding.pages = [pages[:count] for pages, count in zip(holding.pages, counts, strict=True)]
         self._measure(holding)

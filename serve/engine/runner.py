@@ -13,7 +13,7 @@ from heedful.model.lm import LanguageModel
 from heedful.model.pool import Pool, page_bytes
 from heedful.serve.engine.decoder import Decoder, Launched
 from heedful.serve.engine.job import Job
-from heedful.serve.engine.limits import MAX_RUNNING
+from heedful.serve.engine.limits import MAX_RUNNING, MAX_RUNNING_CONVERTED
 from heedful.serve.engine.pace import PACES
 from heedful.serve.engine.pages import Entries, Pages
 from heedful.serve.engine.prefiller import Prefiller, captured_lengths
@@ -28,7 +28,8 @@ class Runner:
         self._model, self._device, self._skip, self._reuse = model, model.device, skip, reuse
         layers, heads, pace = model.config.layers, model.config.heads, PACES[model.device.type]
         self._bounds = model.eviction_bounds(max_context) if evict else [math.inf] * layers
-        self._pages = min(budget // page_bytes(model) - 1, MAX_RUNNING * layers * math.ceil(max_context / PAGE))
+        self.rows = MAX_RUNNING_CONVERTED if model.config.selector else MAX_RUNNING
+        self._pages = min(budget // page_bytes(model) - 1, self.rows * layers * math.ceil(max_context / PAGE))
         if self._pages < layers:
             raise InputError(
                 f"cache_gib is too small: the model needs at least {(layers + 1) * page_bytes(model)} bytes"
@@ -45,7 +46,7 @@ class Runner:
     def new_pages(self) -> tuple[Pages, Prefixes]:
         config = self._model.config
         shares = [config.operator(layer) == "softmax" for layer in range(config.layers)]
-        pages = Pages(self._pages, PAGE, MAX_RUNNING, [bound < math.inf for bound in self._bounds], shares)
+        pages = Pages(self._pages, PAGE, self.rows, [bound < math.inf for bound in self._bounds], shares)
         return pages, Prefixes(pages, self.pace, rewinds=all(shares) and not config.key_shift, enabled=self._reuse)
 
     @contextlib.contextmanager
@@ -56,7 +57,7 @@ class Runner:
                 self._stream.wait_stream(torch.cuda.default_stream())  # which may still be writing the weights
             with torch.cuda.stream(self._stream):
                 if not self._is_open:
-                    self._pool = Pool(self._model, self._pages, MAX_RUNNING, self.max_length, self._bounds)
+                    self._pool = Pool(self._model, self._pages, self.rows, self.max_length, self._bounds)
                     self._prefiller = Prefiller(self._model, self._pool, self.pace, self._skip)
                     self._decoder, self._is_open = Decoder(self._model, self._pool), True
                 yield

@@ -114,7 +114,7 @@ class Scheduler:
             if run := self.running.get(job):
                 self.counts.keys_evicted += sum(by_layer) - sum(run.holding.evicted)
                 self.pages.shrink(run.holding, by_layer, EVICT_EVERY * (roomy and run.holding.length > run.unread))
-                if run.holding.length == run.unread:
+                if run.holding.length == run.unread > 0:
                     self._forecast.learn(run.unread, run.holding.held)
 
     def audit(self) -> None:
@@ -168,7 +168,8 @@ class Scheduler:
         if ready and self._evicts and self._steps >= EVICT_EVERY:
             return self._evict_streams()
         for job, holding in ready:
-            if self._evicts and holding.length == holding.covered:  # or each layer would ask at a step of its own
+            if self._evicts and holding.length == holding.covered and job in self.running:
+                # Up to the next eviction at once, or each layer would ask at a step of its own.
                 ahead = min(holding.length + EVICT_EVERY - self._steps, job.max_length - 1)
                 self.pages.grow(holding, ahead, self._layers * len(ready))
             while holding.length == holding.covered and job in self.running:

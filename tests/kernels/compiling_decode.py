@@ -1,4 +1,4 @@
-"""Compile each architecture's decode step and a converted model's kernels for Hopper, and print the kernels' resources as JSON."""
+"""Compile each architecture's decode step, and a converted model's kernels, for Hopper. Print their resources."""
 
 import json
 

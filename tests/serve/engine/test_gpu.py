@@ -7,7 +7,7 @@ import heedful
 from heedful.model.pool import page_bytes
 from tests.live import wait_until
 from tests.scripted import is_empty
-from tests.tiny import TEXT, tiny_lm
+from tests.tiny import TEXT, tiny_converted, tiny_lm
 
 pytestmark = pytest.mark.gpu
 
@@ -78,3 +78,20 @@ def test_graphs_long_chunks_and_reused_prefixes_score_as_the_cpu_does(operators,
         assert found == pytest.approx(logprobs_of(on_cpu, result).tolist(), abs=1e-2)
     expected = on_cpu(torch.tensor([text[:199]]))[0].log_softmax(1)[range(199), text[1:200]]
     assert results[3].prompt_logprobs == pytest.approx(expected.tolist(), abs=1e-2)
+
+
+@pytest.mark.parametrize(("dtype", "bar"), [(torch.float32, 2e-3), (torch.bfloat16, 0.15)], ids=str)
+def test_a_converted_model_in_a_wide_batch_writes_as_the_cpu_would(dtype, bar):
+    """A key whose F is a rounding away from the cut-off may go either way, so the bar is for the mean."""
+    model, on_cpu = tiny_converted(size=16).to("cuda", dtype), tiny_converted(size=16).to(dtype).float()
+    text = torch.randint(3, 300, (3000,), generator=torch.Generator().manual_seed(0)).tolist()
+    asks = {"max_new_tokens": 140, "ignore_eos": True, "temperature": 1.0, "seed": 0}
+    with heedful.Engine(model, max_context=4096, cache_gib=0.1) as engine:
+        results = [engine.generate([text + [end] * 20], **asks, attention=3)[0] for end in (5, 6)]
+        results += engine.generate([text[n : 2 * n + 1] for n in range(200)], **asks)[::40]
+        assert is_empty(engine)
+    assert results[1].cached_tokens > 2800 and results[1].cache_kept < 0.5
+    assert 0 < sum(results[0].tokens[-1].attention.weights) <= 1
+    for result in results:
+        found = torch.tensor([token.logprob for token in result.tokens])
+        assert (found - logprobs_of(on_cpu, result)).abs().mean() < bar

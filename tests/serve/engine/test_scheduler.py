@@ -195,6 +195,26 @@ def test_eviction_turns_into_more_streams():
     assert widest(death=0) <= 2 and widest(death=1) >= 5
 
 
+def test_a_prompt_is_let_in_by_what_others_of_its_length_came_to_hold():
+    def admitted(death):
+        world = World(pages=100, evicts=[True, True], death=death)
+        world.run(job_of(80))
+        world.scheduler.add(*(job_of(80) for _ in range(8)))
+        return len(world.scheduler.running)
+
+    assert admitted(death=0) == 2 and admitted(death=1) >= 4
+
+
+def test_a_stream_whose_keys_die_asks_for_pages_once_between_evictions(monkeypatch):
+    world, asked = World(evicts=[True] * 5, death=0.5), []
+    grow = world.pages.grow
+    monkeypatch.setattr(
+        world.pages, "grow", lambda holding, *rest: asked.append(holding.length) or grow(holding, *rest)
+    )
+    world.run(job_of(33, 3 * EVICT_EVERY))
+    assert 0 < sum(length >= 32 for length in asked) <= 3
+
+
 def test_the_youngest_is_preempted_once_and_the_order_is_kept():
     world, jobs = World(pages=40), [job_of(4, 70), job_of(4, 70)]
     world.run(*jobs)
