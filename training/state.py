@@ -1,5 +1,6 @@
 """What a run keeps beside its checkpoint so that it can resume."""
 
+import contextlib
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -46,7 +47,7 @@ class RunState:
         """Load the run in `out`, or begin one. Returns the number of steps done."""
         settings = self.recipe.preset.model_dump(mode="json") | {"data": self.recipe.data_digest}
         leaders, tensors = team.by_leader(lambda: (settings, self._open(settings)))
-        if difference := _difference(leaders, settings):
+        if difference := first_difference(leaders, settings):
             raise InputError(f"every process needs the same command and data, but the first has {difference}")
         if not tensors:
             return 0
@@ -80,8 +81,8 @@ class RunState:
             checkpoint.replace_file(out / SETTINGS, json.dumps(settings, indent=2).encode())
             return {}
         try:
-            difference = _difference(json.loads((out / SETTINGS).read_bytes()), settings)
-        except (ValueError, AttributeError):
+            difference = first_difference(self._saved_settings(), settings)
+        except (ValueError, TypeError):
             raise InputError(f"{out / SETTINGS} is damaged, so the run can't resume: choose a new --out") from None
         if difference:
             raise InputError(f"{out} holds a run with {difference}: repeat its command, or choose a new --out")
@@ -91,8 +92,16 @@ class RunState:
             raise InputError(f"{out} has lost its {STATE}, so the run can't resume: choose a new --out")
         return {}
 
+    def _saved_settings(self) -> dict[str, Any]:
+        """A field that is newer than the run had its default there."""
+        saved = dict(json.loads((self.out / SETTINGS).read_bytes()))
+        with contextlib.suppress(InputError):  # another kind of run
+            preset = self.recipe.preset.parse({name: value for name, value in saved.items() if name != "data"})
+            saved |= preset.model_dump(mode="json")
+        return saved
 
-def _difference(theirs: dict[str, Any], ours: dict[str, Any]) -> str | None:
+
+def first_difference(theirs: dict[str, Any], ours: dict[str, Any]) -> str | None:
     """The first of their settings that matters and is not ours."""
     given = dict(_leaves(theirs))
     for name, value in _leaves(ours):

@@ -50,6 +50,19 @@ def test_files_folders_and_archives_give_the_same_documents(tmp_path, capsys):
     assert "1 × '.png'" in capsys.readouterr().err
 
 
+def test_links_lose_no_file_and_never_loop(tmp_path):
+    """git-annex and the Hugging Face cache keep the content under names that are not read."""
+    for store, text in (".git", "First"), ("blobs", "Second"):
+        (tmp_path / store).mkdir()
+        (tmp_path / store / "5f3a").write_text(text)
+        (tmp_path / f"the-{text}.txt").symlink_to(tmp_path / store / "5f3a")
+        (tmp_path / f"loop-{text}").symlink_to(tmp_path)
+    assert read_documents([tmp_path]) == ["First", "Second"]
+    (tmp_path / "gone.txt").symlink_to("nowhere")
+    with pytest.raises(InputError, match=r"gone\.txt can't be read"):
+        prepare([tmp_path], None, tiny_tokenizer())
+
+
 def test_each_json_line_is_a_document(tmp_path):
     first = b"\xef\xbb\xbf" + json_lines(["up\u2028down\n", None, " "], ensure_ascii=False).replace(b"\n", b"\r\n")
     (path := tmp_path / "joined.jsonl").write_bytes(first + b"\n" + first + json_lines(["🦉"]).strip())

@@ -178,7 +178,10 @@ def test_a_run_that_0_1_0_saved_resumes_to_its_result(tmp_path, capsys):
     old = shutil.copytree(Path(__file__).parent / "run-0.1.0", tmp_path / "old")
     shape = "layers=1", "vocab_size=300", "width=8", "hidden=8", "head_dim=4", "context=64"
     fields = *(f"model.{field}" for field in shape), "repeats.late=0.4", "memory_loss=0.1"
-    assert main(command(old / "books.tar.gz", old / "run", *fields, steps=12)) == 0
+    words = command(old / "books.tar.gz", old / "run", *fields, steps=12)
+    assert main([*words, "--no-bos"]) == 1
+    assert "holds a run with model.bos=True" in capsys.readouterr().err
+    assert main(words) == 0
     assert "resuming at step 6" in capsys.readouterr().out
     assert column(old / "run", "valid loss")[-1] == pytest.approx(5.2025, abs=5e-4)
 

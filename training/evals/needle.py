@@ -20,6 +20,7 @@ from heedful.training.evals.texts import Texts
 
 TRIALS = DEPTHS * CHOICES  # the fewest that put every keyword at every depth
 REACHES = (1 / 8, 1, 2, 4, 8)  # the default lengths, in training lengths
+MOST_TOKENS = 2**30  # in the prompts of one setting, which are all held at once
 
 
 class Cell(Config):
@@ -61,6 +62,8 @@ def measure(
     planter, count = Planter(reader.model, WORDINGS[fact]), -(-trials // TRIALS) * CHOICES
     settings = [setting for setting in SETTINGS if setting in settings]
     lengths = _lengths(reader.model, lengths, planter.shortest("distractors" in settings))
+    if count * DEPTHS * sum(lengths) > MOST_TOKENS:
+        raise InputError(f"the trials times the sum of the lengths can be at most {MOST_TOKENS}: see --trials")
     filler = planter.filler(count, lengths[-1])
     natural = planter.natural(texts, count, lengths[-1]) if settings != ["filler"] else []
 

@@ -56,11 +56,11 @@ class Files:
             raise InputError(f"{path} does not exist")
         if not path.is_dir():
             return [path]
-        unique: dict[Path, Path] = {}  # links can lead to a file twice
-        folders = (entry for entry in os.walk(path, followlinks=True) if SETTINGS not in entry[2])  # but for runs
-        for file in sorted(Path(folder, name) for folder, _, names in folders for name in names):
-            unique.setdefault(file.resolve(), file)
-        return [file for file in unique.values() if self._wanted(file.relative_to(path), (*TEXT, *TAR, ".zip"))]
+        unique: dict[str, Path] = {}  # links can lead to a file twice
+        for file in sorted(_walk(path)):
+            if self._wanted(file.relative_to(path), (*TEXT, *TAR, ".zip")):
+                unique.setdefault(os.path.realpath(file), file)
+        return list(unique.values())
 
     def _members(self, path: Path, file: IO[bytes]) -> Iterator[tuple[str, IO[bytes]]]:
         if kind(path) in TAR:
@@ -98,6 +98,21 @@ def reading(name: str) -> Iterator[None]:
         raise
     except DAMAGE as error:
         raise InputError(f"{name} can't be read: {str(error).partition(chr(10))[0].rstrip(':')}") from None
+
+
+def _walk(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
+    """The files beneath a folder, but for a training run's. Links are followed, unless they lead back up."""
+    if (real := folder.resolve()) in above:
+        return
+    if not os.access(folder, os.R_OK | os.X_OK):  # such as a disk's lost+found
+        print(f"left out {folder}, which you may not read", file=sys.stderr)
+        return
+    is_run = (folder / SETTINGS).exists()
+    for path in folder.glob("[!.]*"):
+        if path.is_dir():
+            yield from _walk(path, (*above, real))
+        elif not is_run:
+            yield path
 
 
 def _unpacking(name: str, file: IO[bytes]) -> IO[bytes]:

@@ -13,6 +13,7 @@ from heedful.model.lm_config import LMConfig
 from heedful.training.recipe import Preset, Schedule
 
 Share = Annotated[float, Field(ge=0, le=1)]
+Count = Annotated[int, Field(ge=1, le=2**53)]
 
 
 class Repeats(Config):
@@ -29,7 +30,7 @@ class Repeats(Config):
 
 class LMPreset(Preset):
     model: LMConfig  # vocab_size is the most pieces to learn; the model gets its tokenizer's size
-    batch_tokens: PositiveInt  # in a step, over all processes
+    batch_tokens: Count  # in a step, over all processes
     micro_tokens: PositiveInt = 65536  # that a process holds at once; it accumulates the gradients of the rest
     curriculum: tuple[tuple[Share, PositiveInt], ...] = ()  # (until this share of the steps, window); then `context`
     repeats: Repeats = Repeats()
@@ -38,7 +39,7 @@ class LMPreset(Preset):
     matrix_lr: PositiveFloat = 4e-3  # Muon, for the blocks' matrices
     other_lr: PositiveFloat = 5e-3  # AdamW, for the embedding and the gains
     weight_decay: NonNegativeFloat = 0.05
-    valid_tokens: PositiveInt = 400_000  # scored at each validation, in windows spread over the held-out text
+    valid_tokens: Count = 400_000  # scored at each validation, in windows spread over the held-out text
     skip: bool = True  # whether selective layers leave out dead keys
     compile: bool = True  # on a GPU: torch.compile and CUDA graphs
 

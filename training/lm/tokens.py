@@ -20,7 +20,7 @@ from heedful.model.errors import InputError
 from heedful.model.textfile import BLOCK
 from heedful.model.tokenizer import Tokenizer
 from heedful.training.download import cache_folder
-from heedful.training.lm.files import Files
+from heedful.training.lm.files import Files, reading
 from heedful.training.lm.parallel import map_ahead
 from heedful.training.lm.spool import Part, Piece, Spool
 from heedful.training.recipe import digest
@@ -88,7 +88,8 @@ def _key(*facts: object) -> str:
 
 
 def _stamp(file: Path) -> tuple[str, int, int, int]:
-    status = file.stat()
+    with reading(str(file)):
+        status = file.stat()
     return str(file.resolve()), status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 

@@ -10,7 +10,7 @@ class Arm:
     name: str
     operator: str
     seeds: int = 1
-    overrides: tuple[str, ...] = ()
+    overrides: tuple[str, ...] = ()  # of the model's fields
     tokens: int = 1  # times the preset's
 
 
@@ -27,7 +27,7 @@ class Run:
 ARMS = (
     Arm("selective", "selective", 3),
     Arm("dilution", "dilution", 2),
-    Arm("softmax-rope", "softmax", 2),
+    Arm("softmax-rope", "softmax", 2, ("model.positions=rope",)),
     Arm("softmax-nope", "softmax", 2, ("model.positions=none",)),
     Arm("selective-no-bos", "selective", overrides=("model.bos=false",)),
     Arm("selective-2x", "selective", tokens=2),

@@ -1,7 +1,9 @@
 """All that the study keeps of a run. The report needs nothing else, so these files can travel without the weights."""
 
 import json
+from itertools import combinations
 from pathlib import Path
+from typing import Any
 
 from heedful.model.config import Config
 from heedful.model.errors import InputError
@@ -10,8 +12,10 @@ from heedful.training.evals.loss import Loss
 from heedful.training.evals.needle import Needle
 from heedful.training.evals.tables import write_json
 from heedful.training.lm.presets import LMPreset
+from heedful.training.state import first_difference
 from heedful.training.study.plan import RUNS
 
+REPORT = "report.md"
 LOCK = ".lock"  # for the files that all of a study's processes write
 
 
@@ -22,6 +26,16 @@ class Terms(Config):
     data: str  # a digest of the tokenizer, the training text and the held-out text
     lengths: tuple[int, ...] | None
     max_length: int | None
+
+    def shared(self, name: str) -> dict[str, Any]:
+        """The terms of the run `name`, less what the plan gives that run alone."""
+        run, fields = RUNS[name], self.model_dump(mode="json")
+        preset = fields.pop("preset")
+        preset["schedule"]["steps"] //= run.arm.tokens
+        preset["schedule"]["seed"] -= run.seed
+        for assignment in ("model.operators", *run.arm.overrides):
+            del preset["model"][assignment.partition("=")[0].removeprefix("model.")]
+        return {**preset, **fields}
 
 
 class Training(Config):
@@ -60,4 +74,8 @@ def read_records(out: Path) -> dict[str, Record]:
             except ValueError as error:
                 raise InputError(f"{path} is damaged, so delete it to repeat that run: {error}") from None
             records[run] = Finished(**dict(record)) if record.loss and record.books and record.needle else record
+    shared = {run: record.terms.shared(run) for run, record in records.items()}
+    for first, second in combinations(shared, 2):
+        if difference := first_difference(shared[second], shared[first]):
+            raise InputError(f"{out / 'results'} mixes two studies: unlike {first}, {second} has {difference}")
     return records

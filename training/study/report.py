@@ -10,7 +10,7 @@ from heedful.training.evals import drawing
 from heedful.training.evals.tables import table
 from heedful.training.study.plan import RUNS
 from heedful.training.study.questions import QUESTIONS, look
-from heedful.training.study.record import LOCK, Finished, read_records
+from heedful.training.study.record import LOCK, REPORT, Finished, read_records
 
 
 def write_report(out: Path) -> str:
@@ -41,5 +41,5 @@ def _write(out: Path) -> str:
             picture = f"![{question.text}]({question.name}.png)"
             parts += [f"## {question.text}", picture, question.note, table(header, rows, markdown=True)]
     report = "\n\n".join(parts) + "\n"
-    replace_file(out / "report.md", report.encode())
+    replace_file(out / REPORT, report.encode())
     return report

@@ -27,8 +27,10 @@ from heedful.training.lm.presets import LMPreset, choose
 from heedful.training.lm.run import train_lm
 from heedful.training.lm.tokens import Corpus, prepare, separator
 from heedful.training.recipe import digest
+from heedful.training.state import first_difference
 from heedful.training.study.plan import RUNS, Run
-from heedful.training.study.record import LOCK, Finished, Record, Terms, Training, read_records
+from heedful.training.study.record import LOCK, REPORT, Finished, Record, Terms, Training, read_records
+from heedful.training.team import Team
 
 
 @dataclass(frozen=True)
@@ -46,6 +48,7 @@ class Study:
 
     def carry_out(self, names: Sequence[str]) -> None:
         """Finish the runs named. Other processes may be at work on others, in the same folder."""
+        self._check()
         presets, records = {name: self._preset(run) for name, run in RUNS.items()}, read_records(self.out)
         first = presets[names[0]].model
         corpus = prepare(self.data, self.valid, self.tokenizer or first.vocab_size)
@@ -56,10 +59,8 @@ class Study:
             for name, preset in presets.items()
         }
         for name, record in records.items():
-            if changed := [field for field, value in record.terms if value != getattr(terms[name], field)]:
-                raise InputError(
-                    f"the study in {self.out} differs in its {changed[0]}: repeat its command, or choose a new --out"
-                )
+            if difference := first_difference(record.terms.shared(name), terms[name].shared(name)):
+                raise InputError(f"the study in {self.out} has {difference}: repeat its command, or choose a new --out")
 
         texts = Texts(_held_out(corpus))
         probe = first.model_copy(update={"vocab_size": len(corpus.tokenizer), "layers": 1, "operators": ("softmax",)})
@@ -73,8 +74,19 @@ class Study:
                 print(f"== {name}", flush=True)
                 self._evaluate(name, self._train(name, terms[name], records.get(name), corpus.tokenizer), texts)
 
+    def _check(self) -> None:
+        if Team.find().size > 1:
+            raise InputError("leave out torchrun: to use several GPUs, give each a command with its own --runs")
+        for path in (*self.data, *(self.valid or ())):
+            if self.out.resolve().is_relative_to(path.resolve()):
+                raise InputError(f"--out {self.out} is inside {path}, so the report would become part of the corpus")
+        if (self.out / REPORT).exists() and not (self.out / "results").exists():
+            raise InputError(f"{self.out} holds a {REPORT} but no study: choose a new --out")
+
     def _preset(self, run: Run) -> LMPreset:
         preset = choose(self.preset, run.arm.operator, [*self.overrides, *run.arm.overrides])
+        if set(preset.model.operators) != {run.arm.operator}:
+            raise InputError("the study gives each run its operator, so model.operators can't be set")
         steps, seed = preset.schedule.steps * run.arm.tokens, preset.schedule.seed + run.seed
         return preset.override([f"schedule.steps={steps}", f"schedule.seed={seed}"])
 

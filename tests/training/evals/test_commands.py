@@ -42,6 +42,7 @@ def test_a_model_that_fails_is_named_and_the_others_are_kept(folder, capsys):
     [
         (["needle", "--settings", "natural"], "need --data"),
         (["needle", "--trials", "10000"], "at most 5600"),
+        (["needle", "--trials", "5600", "--lengths", "1024K"], "trials times the sum of the lengths"),
         (["books", "--data", "text.txt", "--model", "bags"], "needs a language model"),
     ],
 )

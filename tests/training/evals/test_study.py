@@ -92,12 +92,39 @@ def test_an_interrupted_run_goes_on_only_with_its_own_weights(data, carried, mon
 
 
 def test_other_terms_and_damage_are_refused(data, carried, capsys):
-    for more, field in ((["--set", "memory_loss=0.1"], "preset"), (["--valid", data / "first.txt"], "data")):
+    for more, message in (
+        (["--set", "memory_loss=0.1"], "has memory_loss=0.0"),
+        (["--valid", data / "first.txt"], "has other data"),
+        (["--set", 'model.operators=["softmax"]'], "model.operators can't be set"),
+    ):
         assert study(data, carried, *more) == 1
-        assert f"differs in its {field}" in capsys.readouterr().err
+        assert message in capsys.readouterr().err
     (carried / "results/selective-1.json").write_text(json.dumps({"terms": 1}))
     assert study(data, carried) == 1
     assert "selective-1.json is damaged" in capsys.readouterr().err
+
+
+def test_a_study_goes_on_with_less_memory(data, carried, capsys):
+    assert study(data, carried, "--set", "micro_tokens=32") == 0
+    assert "12 of 12 runs" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("more", "message"), [(["--set", "model.width=8"], "model.width=8"), (["--lengths", 100], "lengths=[100]")]
+)
+def test_results_of_two_studies_make_no_report(data, carried, capsys, more, message):
+    assert study(data, carried / "other", "--runs", "dilution-1", *more) == 0
+    shutil.copy(carried / "other/results/dilution-1.json", carried / "results")
+    assert main(["study", "--out", str(carried), "--report-only"]) == 1
+    assert f"unlike selective-0, dilution-1 has {message}" in capsys.readouterr().err
+
+
+def test_the_report_neither_joins_the_corpus_nor_replaces_another(data, tmp_path, capsys):
+    assert study(data, data / "out") == 1
+    assert "would become part of the corpus" in capsys.readouterr().err
+    (tmp_path / "report.md").write_text("Mine.")
+    assert study(data, tmp_path) == 1
+    assert (tmp_path / "report.md").read_text() == "Mine."
 
 
 def test_too_little_held_out_text_is_refused_before_training(data, tmp_path, capsys):
