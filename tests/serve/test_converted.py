@@ -28,7 +28,7 @@ def logprobs_of(model, ids):
 def test_a_crowded_pool_scores_and_writes_as_the_model_without_a_cache(evict):
     model, text = tiny_converted(), torch.randint(3, 300, (300,), generator=torch.Generator().manual_seed(0)).tolist()
     asks = {"max_new_tokens": 300, "ignore_eos": True, "temperature": 1.0, "seed": 0, "decoder_input_details": True}
-    with heedful.Engine(model, cache_gib=(19 if evict else 34) * page_bytes(model) / 2**30, evict=evict) as engine:
+    with heedful.Engine(model, cache_gib=(25 if evict else 34) * page_bytes(model) / 2**30, evict=evict) as engine:
         results = engine.generate([text[:90], text[100:130], text[200:220], text], **asks)
         assert engine.stats.preemptions and is_empty(engine)
     assert results[-1].cache_kept < 0.6 if evict else results[-1].cache_kept == 1
