@@ -28,6 +28,12 @@ SHAPE: dict[str, Any] = {
     "key_shift": False,
 }
 ACTIVATIONS = {"gelu": "gelu", "gelu_new": "gelu_tanh", "gelu_fast": "gelu_tanh", "gelu_pytorch_tanh": "gelu_tanh"}
+SYNONYMS = {  # transformers takes other families' names too
+    "max_position_embeddings": "n_positions",
+    "hidden_size": "n_embd",
+    "num_hidden_layers": "n_layer",
+    "num_attention_heads": "n_head",
+}
 
 
 class GPT2Fields(Fields):
@@ -45,7 +51,7 @@ class GPT2Fields(Fields):
 class GPT2(HuggingFace):
     def __init__(self, header: dict[str, Any]) -> None:
         super().__init__(header)
-        given = GPT2Fields.parse(header)
+        given = GPT2Fields.parse(header | {own: header[other] for other, own in SYNONYMS.items() if other in header})
         require("activation_function", given.activation_function, *ACTIVATIONS)
         fields = SHAPE | {
             "vocab_size": given.vocab_size,

@@ -2,14 +2,14 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import torch
 from pydantic import ConfigDict, Field
 from torch import Tensor
 
 from heedful.model.checkpoint import read_json
-from heedful.model.config import Config
+from heedful.model.config import Nullable
 from heedful.model.errors import InputError
 from heedful.model.families.family import Family, Parts, rename, require
 from heedful.model.tokenizer import Tokenizer
@@ -30,17 +30,10 @@ NEUTRAL: dict[str, list[Any]] = {  # fields that change the results, each with t
 HEAD = "lm_head.weight"
 
 
-class Fields(Config):
+class Fields(Nullable):
     """Some of a config's fields. The others, and those that are null, are passed over, as transformers does."""
 
     model_config = ConfigDict(extra="ignore")
-
-    @classmethod
-    def parse(cls, fields: Any) -> Self:
-        is_object = isinstance(fields, dict)
-        return super().parse(
-            {name: value for name, value in fields.items() if value is not None} if is_object else fields
-        )
 
 
 class Common(Fields):

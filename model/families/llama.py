@@ -58,6 +58,7 @@ class LlamaFields(Fields):
     head_dim: PositiveInt | None = None
     hidden_act: str = "silu"
     max_position_embeddings: PositiveInt = 2048
+    original_max_position_embeddings: PositiveInt | None = None  # it wins over the one among RoPE's fields
     rms_norm_eps: PositiveFloat = 1e-6
     tie_word_embeddings: bool = False
     attention_bias: bool = False
@@ -76,7 +77,7 @@ class Llama(HuggingFace):
         require("hidden_act", given.hidden_act, "silu", "swish")
         rope_field = "rope_scaling" if header.get("rope_scaling") else "rope_parameters"
         rope = RopeFields.parse(header.get(rope_field) or {})
-        scaling, length = _scaling(rope_field, rope, given.max_position_embeddings)
+        scaling, length = _scaling(rope_field, rope, given)
         biases = ["qkv"] if given.model_type == "qwen2" else ["qkv", "out"] if given.attention_bias else []
         fields = {
             "vocab_size": given.vocab_size,
@@ -122,9 +123,10 @@ def _window(given: LlamaFields) -> int | None:
     return given.sliding_window if given.use_sliding_window and slides else None
 
 
-def _scaling(field: str, rope: RopeFields, length: int) -> tuple[dict[str, Any] | None, int]:
-    """The fields of a `RopeScaling`, and the context that it gives a model with `length` positions."""
-    kind, original = rope.rope_type or rope.type, rope.original_max_position_embeddings or length
+def _scaling(field: str, rope: RopeFields, given: LlamaFields) -> tuple[dict[str, Any] | None, int]:
+    """The fields of a `RopeScaling`, and the context that it gives the model."""
+    kind, length = rope.rope_type or rope.type, given.max_position_embeddings
+    original = given.original_max_position_embeddings or rope.original_max_position_embeddings or length
     require(f"{field}.rope_type", kind, "default", "linear", "dynamic", "llama3", "yarn")
     require(f"{field}.partial_rotary_factor", rope.partial_rotary_factor, 1)
     if kind in ("default", "dynamic"):  # dynamic scaling begins only beyond `length`

@@ -20,6 +20,7 @@ from heedful.serve.errors import naming
 Prompt = str | Sequence[int]
 
 SEAM = 64  # tokens after a cut in a text that may differ from those of the whole text
+GLANCE = 6  # characters that hold more than a token of usual text
 
 
 class Engine:
@@ -157,17 +158,24 @@ class Engine:
         return job
 
     def encode(self, prompt: Prompt, last: int | None = None) -> list[int]:
-        """A prompt's tokens, or at least its `last` ones. A text that can't possibly fit is refused unread."""
+        """A prompt's tokens, or at least its `last` ones."""
         if not isinstance(prompt, str):
             return self._checked(prompt)
         if not prompt:
             raise InputError("the prompt is empty")
-        size, longest = len(prompt), self.model.tokenizer.longest
         if last and last < self.max_context:
-            return self.model.encode(prompt[-(last + SEAM) * longest :])
-        if size > self.max_context * longest and self.model.tokenizer.reads_text:
-            raise InputError(f"{size} characters make at least {size // longest} tokens, over {self._limit}")
+            return self.model.encode(prompt[-(last + SEAM) * self.model.tokenizer.longest :])
+        self.refuse_overlong(prompt)
         return self.model.encode(prompt)
+
+    def refuse_overlong(self, text: str) -> None:
+        """Refuse a text that is far too long by its beginning alone: tokenising takes 150 bytes for each character."""
+        tokenizer, size = self.model.tokenizer, len(text)
+        least, head = size // tokenizer.longest if tokenizer.reads_text else 0, GLANCE * (self.max_context + SEAM)
+        while least <= self.max_context and 2 * head <= size:
+            least, head = len(tokenizer.encode_prompt(text[:head])) - SEAM, 2 * head
+        if least > self.max_context:
+            raise InputError(f"{size} characters make at least {least} tokens, over {self._limit}")
 
     def warm_up(self) -> None:
         """Run each kind of turn, so that no request waits for a kernel to compile. It leaves no trace."""

@@ -2,9 +2,9 @@
 
 from typing import Annotated, Any
 
-from pydantic import Field, NonNegativeInt, field_validator, model_validator
+from pydantic import Field, NonNegativeInt, field_validator
 
-from heedful.model.config import Config
+from heedful.model.config import Nullable
 
 MAX_STOPS = 16
 MAX_TOP_TOKENS = 20
@@ -14,8 +14,8 @@ Stop = Annotated[str, Field(min_length=1, max_length=1024)]
 Bias = Annotated[float, Field(ge=-100, le=100)]
 
 
-class Options(Config):
-    """The defaults decode greedily. None means "not given"."""
+class Options(Nullable):
+    """The defaults decode greedily."""
 
     max_new_tokens: int | None = Field(default=None, ge=0, lt=2**63, description="default: what fits, but at most 1024")
     min_tokens: int = Field(default=0, ge=0, description="write this many before any end token or stop string counts")
@@ -55,11 +55,6 @@ class Options(Config):
         default=0, ge=0, le=64, description="report this many most attended positions for each new token"
     )
     decoder_input_details: bool = Field(default=False, description="report the log probability of each prompt token")
-
-    @model_validator(mode="before")
-    @classmethod
-    def _without_nulls(cls, fields: Any) -> Any:
-        return {name: value for name, value in fields.items() if value is not None} if type(fields) is dict else fields
 
     @field_validator("stop", mode="before")
     @classmethod

@@ -3,10 +3,10 @@
 import math
 from typing import Annotated, Any, Literal, NamedTuple
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, Field
 
 from heedful.kernels.maps.grid import Grid, View
-from heedful.model.config import Config
+from heedful.model.config import Nullable
 from heedful.model.errors import InputError
 
 Format = Literal["json", "png", "npy"]
@@ -32,9 +32,7 @@ class Plan(NamedTuple):
     grid: Grid
 
 
-class MapOptions(Config):
-    """None means "not given"."""
-
+class MapOptions(Nullable):
     layers: Choice | None = Field(default=None, description="counted from 0; default: all")
     heads: Choice | None = Field(default=None, description="counted from 0; default: all")
     queries: tuple[Index, Index] | None = Field(default=None, description="[start, stop] of the rows; default: all")
@@ -48,13 +46,6 @@ class MapOptions(Config):
     max_new_tokens: Index = Field(default=0, description="a language model first continues the text greedily")
     target: str | None = Field(default=None, description="a translation to align; default: the translator's own")
     languages: tuple[str, str] | None = Field(default=None, description="[from, to], for a translator of several pairs")
-
-    @model_validator(mode="before")
-    @classmethod
-    def _given(cls, fields: Any) -> Any:
-        if type(fields) is not dict:
-            return fields
-        return {name: value for name, value in fields.items() if value is not None or name not in cls.model_fields}
 
     def plan(self, shape: tuple[int, ...]) -> Plan:
         """The part of a map [layers, heads, queries, keys] that is asked for. Too large an answer is refused."""

@@ -76,11 +76,9 @@ def router(models: Mapping[str, Model]) -> APIRouter:
 
 
 def encode_chat(engine: Engine, messages: list[Message], **variables: object) -> list[int]:
-    """A conversation that can't possibly fit is refused unread."""
-    plain, longest = [message.plain() for message in messages], engine.model.tokenizer.longest
+    plain = [message.plain() for message in messages]
     with naming("messages"):
-        if (size := sum(len(message["content"]) for message in plain)) > engine.max_context * longest:
-            raise InputError(f"{size} characters can't fit the context limit of {engine.max_context} tokens")
+        engine.refuse_overlong("".join(message["content"] for message in plain))
         return engine.model.encode_chat(plain, **variables)
 
 

@@ -13,7 +13,6 @@ from heedful.kernels.inputs import backend
 from heedful.model.base import Model
 from heedful.model.translation.base import Translator
 from heedful.serve.engine.engine import Engine
-from heedful.serve.engine.limits import MAX_RUNNING
 from heedful.serve.engine.options import MAX_STOPS
 from heedful.serve.metrics import Scraped
 from heedful.serve.routes.answers import json_response
@@ -86,7 +85,7 @@ def _tgi_fields(name: str, engine: Engine | None) -> dict[str, Any]:
         "docker_label": None,
         "max_input_tokens": engine.max_context - 1 if engine else 0,
         "max_total_tokens": engine.max_context if engine else 0,
-        "max_concurrent_requests": MAX_RUNNING + (engine.max_queue or 0) if engine else 0,
+        "max_concurrent_requests": engine.max_running + (engine.max_queue or 0) if engine else 0,
         "max_best_of": 1,
         "max_stop_sequences": MAX_STOPS,
         "max_client_batch_size": 1,

@@ -69,6 +69,18 @@ def test_logits_tokens_and_maps_match_and_survive_saving(name, tmp_path):
     assert (again.encode_chat(chat), again.end_tokens, again.max_context) == (model.encode_chat(chat), {1}, 256)
 
 
+@pytest.mark.parametrize(
+    ("name", "fields"),
+    [("qwen2, yarn", {"original_max_position_embeddings": 16}), ("gpt2", {"num_attention_heads": 6})],
+)
+def test_a_field_that_overrides_another_in_transformers_does_so_here(name, fields, tmp_path):
+    before = save_hugging_face(tmp_path, MODELS[name][0], **MODELS[name][1])
+    edit_json(tmp_path / "config.json", **fields)
+    wanted = type(before).from_pretrained(tmp_path)(IDS).logits
+    assert not torch.allclose(wanted, before(IDS).logits, atol=0.1)
+    torch.testing.assert_close(heedful.load(tmp_path)(IDS), wanted, atol=1e-3, rtol=0)
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize("name", ["qwen3", "gpt2"])
 def test_it_opens_straight_onto_a_gpu_and_decodes_there(name, tmp_path):

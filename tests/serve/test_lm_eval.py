@@ -6,6 +6,7 @@ import torch
 import heedful
 from heedful.serve.access import Access
 from heedful.serve.app import create_app
+from tests.foreign import edit_json, save_hugging_face
 from tests.live import serving
 from tests.tiny import TEXT
 
@@ -74,3 +75,18 @@ def test_local_completions_scores_as_transformers_does(folder, monkeypatch):
     for kind, metric in ("multiple_choice", "acc,none"), ("loglikelihood_rolling", "bits_per_byte,none"):
         torch.testing.assert_close(torch.tensor(served[kind]), torch.tensor(responses[kind]), rtol=0, atol=1e-3)
         assert served_scores[kind][metric] == pytest.approx(scores[kind][metric], rel=1e-5)
+
+
+def test_a_model_with_a_bos_scores_alike_with_the_documented_options(tmp_path):
+    from lm_eval.api.instance import Instance
+    from lm_eval.models.huggingface import HFLM
+    from lm_eval.models.openai_completions import LocalCompletionsAPI
+
+    save_hugging_face(tmp_path, "llama", "metaspace")
+    edit_json(tmp_path / "tokenizer_config.json", eos_token="<|end|>", tokenizer_class="PreTrainedTokenizerFast")
+    asked, folder = [Instance("loglikelihood", {}, ("the owls", " hunt"), 0)], str(tmp_path)
+    ((wanted, _),) = HFLM(folder, device="cpu", dtype="float32").loglikelihood(asked)
+    with serving(create_app({"llama": heedful.load(folder)})) as url:
+        options = {"tokenizer_backend": "huggingface", "tokenizer": folder, "add_bos_token": True}
+        ((found, _),) = LocalCompletionsAPI(f"{url}/v1/completions", model="llama", **options).loglikelihood(asked)
+    assert found == pytest.approx(wanted, abs=1e-3)

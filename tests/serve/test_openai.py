@@ -214,9 +214,10 @@ def test_the_stream_helper_and_the_hub_client_put_a_chat_together(client, url, m
 
 
 def test_a_stream_on_the_wire(url):
-    answer = httpx.post(f"{url}/v1/completions", json={"prompt": "a", "model": "8", "stream": True, "attention": 1})
-    *events, done, rest = answer.content.decode("ascii").split("\n\n")
-    assert (len(events), done, rest) == (16, "data: [DONE]", "")
+    for asked in {"model": "8"}, {"attention": 1, "ignore_eos": True}:  # a scripted model attends to nothing
+        answer = httpx.post(f"{url}/v1/completions", json={"prompt": "a", "stream": True} | asked)
+        *events, done, rest = answer.content.decode("ascii").split("\n\n")
+        assert (len(events), done, rest) == (16, "data: [DONE]", "")
     assert len(json.loads(events[-1].removeprefix("data: "))["choices"][0]["attention"][0]["positions"]) == 1
 
 

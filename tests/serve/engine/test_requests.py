@@ -19,6 +19,16 @@ from tests.scripted import EOS, Gate, Scripted, is_empty
 from tests.tiny import TEXT, tiny_lm
 
 
+def test_a_text_far_too_long_is_refused_by_its_beginning(monkeypatch):
+    model, read = tiny_lm(), []
+    engine, text, encode = Engine(model, max_context=100), " ".join(TEXT * 200), model.tokenizer.encode
+    monkeypatch.setattr(model.tokenizer, "longest", 10**4)  # so that the count of characters tells nothing
+    monkeypatch.setattr(model.tokenizer, "encode", lambda text, *more: read.append(len(text)) or encode(text, *more))
+    with pytest.raises(InputError, match=f"{len(text)} characters make at least"):
+        engine.generate(text)
+    assert 0 < sum(read) < len(text) / 10
+
+
 def test_scoring_alone_fills_the_context_and_takes_its_top_tokens_from_the_same_numbers():
     model, prompt = tiny_lm(), list(range(3, 103))
     engine, asks = Engine(model, max_context=100), {"max_new_tokens": 0, "decoder_input_details": True}
