@@ -9,7 +9,18 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from heedful.kernels.tiles import PAD, head_of, kernel, load_rows, round_up, store_rows, strided, token_major, unit
+from heedful.kernels.tiles import (
+    PAD,
+    head_and_block,
+    head_of,
+    kernel,
+    load_rows,
+    round_up,
+    store_rows,
+    strided,
+    token_major,
+    unit,
+)
 
 
 @triton.jit
@@ -48,7 +59,7 @@ def _drain(
     Sums: tl.tensor, Mass: tl.tensor, Pull: tl.tensor, Mean: tl.tuple, Out: tl.tuple, queries: int, scale: float,
     H: tl.constexpr, D: tl.constexpr, BM: tl.constexpr,
 ) -> None:  # fmt: skip
-    m, bh = tl.program_id(1) * BM, tl.program_id(0)
+    bh, m = head_and_block(queries)
     first, rows = bh.to(tl.int64) * unit(queries + 127) + m, m + tl.arange(0, BM)
     tile = unpack(tl.load(tile_at(Sums, first, BM, D)), BM, D)
     if Pull is not None:
@@ -68,7 +79,7 @@ def drain(
     """
     (batch, heads, length, head_dim), out = like.shape, token_major(like)
     pull, mean = (less[0], strided(less[1])) if less else (None, None)
-    _drain[batch * heads, round_up(length) // PAD](
+    _drain[(batch * heads * round_up(length) // PAD,)](
         sums, mass, pull, mean, strided(out), length, scale, heads, head_dim, PAD, num_warps=8
     )
     return out

@@ -4,14 +4,15 @@ import torch
 import triton.language as tl
 from torch import Tensor
 
-from heedful.kernels.tiles import PAD, head_of, kernel, load_rows, round_up, strided, unit
+from heedful.kernels.tiles import PAD, head_and_block, head_of, kernel, load_rows, round_up, strided, unit
 
 
 @kernel
 def _dots(
     A: tl.tuple, B: tl.tuple, Rest: tl.tuple, Out: tl.tensor, queries: int, H: tl.constexpr, D: tl.constexpr
 ) -> None:
-    rows, bh = tl.program_id(1) * 128 + tl.arange(0, 128), tl.program_id(0)
+    bh, m = head_and_block(queries)
+    rows = m + tl.arange(0, 128)
     a = load_rows(head_of(A, bh // H, bh % H), rows, queries, D).to(tl.float32)
     b = load_rows(head_of(B, bh // H, bh % H), rows, queries, D).to(tl.float32)
     if Rest is not None:
@@ -24,5 +25,5 @@ def row_dots(a: Tensor, b: Tensor, rest: Tensor | None = None) -> Tensor:
     batch, heads, length, head_dim = a.shape
     out = a.new_empty(batch, heads, round_up(length), dtype=torch.float32)
     more = None if rest is None else strided(rest)
-    _dots[batch * heads, out.shape[2] // PAD](strided(a), strided(b), more, out, length, heads, head_dim)
+    _dots[(out.numel() // PAD,)](strided(a), strided(b), more, out, length, heads, head_dim)
     return out

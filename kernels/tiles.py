@@ -178,6 +178,13 @@ def softmax_step(s: tl.tensor, top: tl.tensor, mass: tl.tensor, scale: tl.tensor
 
 
 @triton.jit
+def head_and_block(length: tl.tensor) -> tl.tuple:
+    """For a grid with a program for every PAD rows of every head: its batch × heads index, and its first row."""
+    blocks = tl.cdiv(length, 128)
+    return tl.program_id(0) // blocks, tl.program_id(0) % blocks * 128
+
+
+@triton.jit
 def unit(n: tl.tensor) -> tl.tensor:
     """Tells the compiler that n is a multiple of PAD, so that it keeps its wide loads."""
     return n // 128 * 128

@@ -14,8 +14,9 @@ def test_the_kernel_benchmark_prints_every_case(tmp_path, capsys):
     (text := tmp_path / "book.txt").write_text("The owls hunt at dusk, and the lantern glows. " * 40)
     sizes = ["--batch", "1", "--heads", "2", "--length", "64"]
     assert main(["bench", "kernels", "--device", "cpu", "--text", str(text), *sizes]) == 0
-    rows = {line[:28].strip(): line[28:].split() for line in capsys.readouterr().out.splitlines()[2:]}
-    assert [*rows] == ["softmax", "selective, all keys alive", "selective, 10% alive", "selective, trained", "dilution"]
+    rows = {line[:36].strip(): line[36:].split()[:4] for line in capsys.readouterr().out.splitlines()[2:]}
+    cases = "all alive and voted on", "skipping off", "all keys alive", "10% alive", "trained"
+    assert [*rows] == ["softmax", *(f"selective, {case}" for case in cases), "dilution"]
     assert all(float(figure) > 0 for row in rows.values() for figure in row)
 
 

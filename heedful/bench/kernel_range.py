@@ -11,7 +11,7 @@ from torch.nn.functional import pad
 
 from heedful.bench import cases
 from heedful.bench.cases import Inputs
-from heedful.bench.kernels import Attention, milliseconds, one_call, softmax, timed
+from heedful.bench.kernels import Attention, graphed, milliseconds, one_call, softmax, timed
 from heedful.kernels.dilution.reference import EPS
 from heedful.kernels.softmax import causal_logits
 from heedful.ops import dilution_attention, selective_attention
@@ -74,11 +74,9 @@ def short(device: torch.device) -> None:
     print("\n2,048 tokens with backward, ms (targets: graph 0.48 and 0.55, eager 0.98 and 0.87)")
     inputs = Shape(queries=2048).inputs(device)
     for name, attention in {"cuDNN": softmax, **OPERATORS}.items():
-        call, graph = one_call(attention, inputs, backward=True), torch.cuda.CUDAGraph()
+        call = one_call(attention, inputs, backward=True)
         eager = timed(call, device, samples=15, calls=20)
-        with torch.cuda.graph(graph):
-            call()
-        print(f"{name:12}graph {timed(graph.replay, device, calls=20):.2f}   eager {eager:.2f}", flush=True)
+        print(f"{name:12}graph {graphed(call, device, calls=20):.2f}   eager {eager:.2f}", flush=True)
 
 
 def long(device: torch.device, trained: Sequence[Inputs]) -> None:

@@ -24,14 +24,17 @@ TARGETS = {  # multiples of cuDNN's time on an H100 at the default shape: forwar
 }
 
 
-def report(shape: tuple[int, ...], dtype: torch.dtype, device: torch.device, trained: Sequence[Inputs]) -> None:
+def report(
+    shape: tuple[int, ...], dtype: torch.dtype, device: torch.device, trained: Sequence[Inputs], graphs: bool = False
+) -> None:
     """Print each case's time, and its multiple of the first row's."""
     name = torch.cuda.get_device_name(device) if device.type == "cuda" else f"CPU, {torch.get_num_threads()} threads"
     print(f"{name}, {str(dtype).removeprefix('torch.')}, batch × heads × length × head size = {list(shape)}")
     print(f"{'case':36}{'forward ms':>12}{'×':>7}{'with backward ms':>19}{'×':>7}  target")
     peer: list[float] = []
+    clock = graphed if graphs else timed
     for case, attention, inputs in _cases(shape, dtype, device, trained):
-        times = [mean(milliseconds(attention, x, backward) for x in inputs) for backward in (False, True)]
+        times = [mean(clock(one_call(attention, x, backward), device) for x in inputs) for backward in (False, True)]
         peer = peer or times
         figures = f"{times[0]:12.2f}{times[0] / peer[0]:7.2f}{times[1]:19.2f}{times[1] / peer[1]:7.2f}"
         print(f"{case:36}{figures}  {TARGETS.get(case, '')}", flush=True)
@@ -56,6 +59,14 @@ def timed(call: Callable[[], object], device: torch.device, samples: int = SAMPL
             torch.cuda.synchronize(device)
         times.append((time.perf_counter() - start) * 1000 / calls)
     return median(times[1:])
+
+
+def graphed(call: Callable[[], object], device: torch.device, calls: int = CALLS) -> float:
+    """The time in ms of the same call as a CUDA graph, which leaves out the host's work."""
+    call()
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        call()
+    return timed(graph.replay, device, calls=calls)
 
 
 def milliseconds(

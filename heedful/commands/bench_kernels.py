@@ -14,6 +14,7 @@ def register(groups: Groups) -> None:
     for name, default in ("batch", 2), ("heads", 12), ("length", 16384):
         parser.add_argument(f"--{name}", type=int, default=default, help="default: %(default)s")
     parser.add_argument("--wide", action="store_true", help="on a GPU, also other shapes and lengths, and memory")
+    parser.add_argument("--graphs", action="store_true", help="on a GPU, time the cases as CUDA graphs")
     add_device(parser)
 
 
@@ -26,11 +27,11 @@ def run(args: Namespace) -> None:
     if min(sizes) < 1:
         raise InputError("--batch, --heads and --length must be at least 1")
     model = load_model(args.model, args, LanguageModel)
-    if args.wide and model.device.type != "cuda":
-        raise InputError("--wide needs a GPU")
+    if (args.wide or args.graphs) and model.device.type != "cuda":
+        raise InputError("--wide and --graphs need a GPU")
     books = read_documents([args.text]) if args.text else []
     trained = cases.trained(model, books, *sizes) if books else []
-    kernels.report((*sizes, model.config.head_dim), model.dtype, model.device, trained)
+    kernels.report((*sizes, model.config.head_dim), model.dtype, model.device, trained, args.graphs)
     if args.wide:
         for part in kernel_range.shapes, kernel_range.short, kernel_range.memory, kernel_range.million:
             part(model.device)

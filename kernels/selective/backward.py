@@ -125,9 +125,8 @@ def quiet_back(
         bc, key, f, low, high = open_job(Queue, ticket % jobs, Lists, width, BM, BN)
         b, h = bc // chunks, ticket // jobs
         ticket = take_ticket(Queue)
-        df = head_back(
-            Inputs, Grads, as_bias(f, cutoff), None, b, h, key, low, high, queries, past, scale, H, GROUP, D, BM
-        )
+        bias = as_bias(f, cutoff)
+        df = head_back(Inputs, Grads, bias, None, b, h, key, low, high, queries, past, scale, None, H, GROUP, D, BM)
         df -= tl.where((f < fade) & (h == 0), _pressure(DHeld, b, fade) * (high - low), 0.0)
         tl.atomic_add(_later(Later, bc, chunks, width) + width + key, df, sem="relaxed")
 
@@ -159,8 +158,9 @@ def voted_back(
                 )
             elif step <= H:
                 await_steps(Queue, job, 1)
+                h = step - 1
                 head_back(
-                    Inputs, Grads, Bias, DBias, b, step - 1, key, low, high, queries, past, scale, H, GROUP, D, BM
+                    Inputs, Grads, Bias, DBias, b, h, key, low, high, queries, past, scale, cutoff, H, GROUP, D, BM
                 )
             else:
                 await_steps(Queue, job, H + 1)

@@ -41,7 +41,7 @@ def write_bias(
 @triton.jit
 def head_back(
     Inputs: tl.tuple, Grads: tl.tuple, Bias: tl.tensor, DBias: tl.tensor, b: tl.tensor, h: tl.tensor, key: tl.tensor,
-    low: tl.tensor, high: tl.tensor, queries: int, past: int, scale: float,
+    low: tl.tensor, high: tl.tensor, queries: int, past: int, scale: float, cutoff: tl.tensor,
     H: tl.constexpr, GROUP: tl.constexpr, D: tl.constexpr, BM: tl.constexpr,
 ) -> tl.tensor:  # fmt: skip
     """Flash attention's backward pass in one head, which adds to DBias too. The sums of dq still lack `scale`.
@@ -60,7 +60,10 @@ def head_back(
         s = matmul(k, tl.trans(q)) * (scale * LOG2E) + (ahead[:, None] if DBias is None else unpack(ahead, BN, BM))
         if DBias is not None:  # Triton prefetches a matmul's operands, but not this
             ahead = tl.load(_spot(Bias, tl.minimum(m + BM, high - 1) - low, BM, BN), cache_modifier=".cg")
-        p = tl.exp2(s - tl.load(Lse + by_row + rows)[None, :])
+        s -= tl.load(Lse + by_row + rows)[None, :]
+        if cutoff is not None:  # an F within rounding of it may have kept its key out of the normaliser
+            s = tl.minimum(s, 0.0)
+        p = tl.exp2(s)
         dv = matmul(p, do, dv)
         dl = p * (matmul(v, tl.trans(do)) - tl.load(Delta + by_row + rows)[None, :])
         if DBias is None:

@@ -11,6 +11,7 @@ import torch
 
 from heedful.kernels.maps.trace import Work
 from heedful.model.threads import release_team
+from heedful.serve.engine.limits import MAX_QUEUE
 from heedful.serve.errors import OverloadedError
 
 T = TypeVar("T")
@@ -19,7 +20,6 @@ SLICE = 0.02  # seconds of work, after which the next map has its turn
 REST = 3  # while streams run, a slice is followed by a pause this many times as long
 GRACE = 0.05  # seconds of work that a map gets without any pause, so that small ones stay quick
 MAX_RUNNING = 4  # maps that take turns; each holds a layer's states beside the store
-MAX_QUEUE = 64
 
 
 class Pacer:

@@ -1,5 +1,7 @@
 """What only selective attention does: skipping dead keys, and the memory loss."""
 
+from functools import partial
+
 import pytest
 import torch
 from hypothesis import given, settings
@@ -84,6 +86,20 @@ def test_a_cut_off_holds_however_the_queries_are_cut(path, skip):
         rest = selective_attention(q[:, :, 301:], k, v, history=history, cutoff=0.5, skip=skip)
         assert error(selective_attention(q, k, v, cutoff=0.5, skip=skip), truth) < 1e-4
     assert error(rest, truth[:, :, 301:]) < 1e-4
+
+
+@pytest.mark.parametrize("path", PATHS)
+def test_a_key_within_rounding_of_the_cut_off_gets_a_bounded_gradient(path):
+    """The first query's vote takes key 1 to within a few ulps of the cut-off, and the second wants only that key."""
+    votes, ulps = torch.cartesian_prod(torch.arange(1.0, 13) / 8, torch.arange(-1.0, 2)).to(DEVICE).T
+    q, k, v = normal(len(votes), 1, 5, 16)
+    q, k[:, :, 1] = q[:, :, 3:], 8 * q[:, :, 4]
+    voter_q, voter_k, history = q.new_zeros(len(q), 2, 32), q.new_zeros(len(q), 5, 32), q.new_zeros(len(q), 3)
+    voter_q[:, 0, 0], voter_k[:, 1, 0], history[:, 1] = 1, votes, 0.9 - votes * 32**-0.5 + ulps * 6e-8
+    call = partial(selective_attention, history=history, selector=(voter_q, voter_k), cutoff=0.9)
+    with on_path(path):
+        *_, dv = with_gradients(call, (q, k, v), torch.ones_like(q))
+    assert dv.abs().max() <= 2.001  # two rows, whose weights are at most 1
 
 
 @pytest.mark.parametrize(
