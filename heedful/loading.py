@@ -20,7 +20,7 @@ WEIGHTS = Path(__file__).parent / "weights"
 DEFAULT = "selective"
 KINDS = {  # heedful's other checkpoints by their `kind`, imported on first use
     "translator": "heedful.model.translation.recurrent:RecurrentTranslator",
-    "bag classifier": "heedful.model.bags:BagClassifier",
+    "bag classifier": "heedful.model.bags.classifier:BagClassifier",
 }
 ARCHITECTURES = {  # Hugging Face's translators by their `model_type`; each class has `from_folder`
     "marian": "heedful.model.translation.hub:HubTranslator",

@@ -46,7 +46,7 @@ def _add_data(parser: ArgumentParser) -> None:
 
 
 def _sizes(text: str) -> tuple[int, int]:
-    from heedful.model.images import MAX_IMAGES
+    from heedful.model.bags.images import MAX_IMAGES
 
     least, dash, most = text.partition("-")
     most = most if dash else least
@@ -56,8 +56,8 @@ def _sizes(text: str) -> tuple[int, int]:
 
 
 def classify(args: Namespace) -> None:
-    from heedful.model.bags import BagClassifier
-    from heedful.model.digits import prepare_bag
+    from heedful.model.bags.classifier import BagClassifier
+    from heedful.model.bags.digits import prepare_bag
 
     digits = prepare_bag(args.images)
     (result,) = load_model(args.model, args, BagClassifier).classify_prepared([digits])
@@ -73,8 +73,8 @@ def classify(args: Namespace) -> None:
 def train(args: Namespace) -> None:
     from heedful.model.devices import pick_device
     from heedful.training import loop
-    from heedful.training.bags import PRESETS, BagRecipe
-    from heedful.training.mnist import load_mnist
+    from heedful.training.bags.mnist import load_mnist
+    from heedful.training.bags.recipe import PRESETS, BagRecipe
     from heedful.training.state import check_out
 
     options = [f"model.score={args.score}"] if args.score else []
@@ -88,10 +88,10 @@ def train(args: Namespace) -> None:
 def evaluate(args: Namespace) -> None:
     import numpy as np
 
-    from heedful.model.bags import BagClassifier
-    from heedful.training.bag_eval import encode_as_served, measure
-    from heedful.training.mnist import load_mnist
-    from heedful.training.photos import photograph
+    from heedful.model.bags.classifier import BagClassifier
+    from heedful.training.bags.evaluate import encode_as_served, measure
+    from heedful.training.bags.mnist import load_mnist
+    from heedful.training.bags.photos import photograph
 
     if args.bags < 1 or args.seed < 0:
         raise InputError(f"--bags must be at least 1 and --seed at least 0, and they are {args.bags} and {args.seed}")

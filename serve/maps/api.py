@@ -10,11 +10,11 @@ from typing import Any, cast, get_args
 import numpy as np
 import torch
 
-from heedful.model.bags import BagClassifier
+from heedful.model.bags.classifier import BagClassifier
+from heedful.model.bags.digits import prepare_bag
+from heedful.model.bags.images import ImageSource
 from heedful.model.base import Model
-from heedful.model.digits import prepare_bag
 from heedful.model.errors import InputError
-from heedful.model.images import ImageSource
 from heedful.model.lm import LanguageModel
 from heedful.serve.engine.engine import Engine
 from heedful.serve.maps.mapping import Given, map_of

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from heedful.kernels.maps.grid import View
 from heedful.kernels.maps.trace import Work
-from heedful.model.bags import BagClassifier
+from heedful.model.bags.classifier import BagClassifier
 from heedful.model.base import Model
 from heedful.model.errors import InputError
 from heedful.model.lm import LanguageModel

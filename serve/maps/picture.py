@@ -21,7 +21,7 @@ from matplotlib.ticker import MaxNLocator
 from PIL import Image
 
 from heedful.kernels.maps.trace import Work
-from heedful.model.bags import BagClassifier
+from heedful.model.bags.classifier import BagClassifier
 from heedful.model.lm import LanguageModel
 from heedful.model.translation.base import Translator
 from heedful.serve.maps.labels import FONT, label

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from heedful.kernels.maps.grid import Cells, Grid, View
 from heedful.kernels.maps.trace import Work
-from heedful.model.bags import BagClassifier
+from heedful.model.bags.classifier import BagClassifier
 from heedful.serve.errors import GenerationError
 from heedful.serve.maps.options import MapOptions
 from heedful.serve.maps.result import AttentionMap

@@ -13,11 +13,11 @@ from fastapi import APIRouter, Request, Response
 from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict, Field
 
-from heedful.model.bags import BagClassifier, BagResult
+from heedful.model.bags.classifier import BagClassifier, BagResult
+from heedful.model.bags.digits import prepare_digit, stack_bag
+from heedful.model.bags.images import MAX_IMAGES, read_bag
 from heedful.model.base import Model
-from heedful.model.digits import prepare_digit, stack_bag
 from heedful.model.errors import InputError
-from heedful.model.images import MAX_IMAGES, read_bag
 from heedful.serve.batcher import Batcher
 from heedful.serve.models import pick
 from heedful.serve.routes.answers import json_response

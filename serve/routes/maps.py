@@ -8,7 +8,7 @@ from fastapi import APIRouter, FastAPI, Request, Response
 from pydantic import Field, StrictInt, model_validator
 
 from heedful.kernels.maps.trace import Work
-from heedful.model.bags import BagClassifier
+from heedful.model.bags.classifier import BagClassifier
 from heedful.model.base import Model
 from heedful.model.lm import LanguageModel
 from heedful.model.translation.base import Translator

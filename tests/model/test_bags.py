@@ -8,8 +8,8 @@ from PIL import Image
 import heedful
 from heedful.cli import main
 from heedful.loading import WEIGHTS
-from heedful.model.bags import BagClassifier, BagConfig
-from heedful.model.digits import prepare_bag
+from heedful.model.bags.classifier import BagClassifier, BagConfig
+from heedful.model.bags.digits import prepare_bag
 from heedful.model.pooling import SCORES
 from tests.drawing import draw
 

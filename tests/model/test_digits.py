@@ -11,8 +11,8 @@ from PIL import ExifTags, Image, ImageChops, ImageDraw, ImageOps
 from scipy import ndimage
 
 from heedful import InputError
-from heedful.model.digits import prepare_bag, prepare_digit
-from heedful.model.images import FORMATS
+from heedful.model.bags.digits import prepare_bag, prepare_digit
+from heedful.model.bags.images import FORMATS
 from tests.drawing import STROKES, draw, saved
 
 CLEAR = (0, 0, 0, 0)

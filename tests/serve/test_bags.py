@@ -9,7 +9,7 @@ from fastapi.testclient import TestClient
 from PIL import Image
 
 import heedful
-from heedful.model.bags import BagClassifier
+from heedful.model.bags.classifier import BagClassifier
 from heedful.serve.app import create_app
 from heedful.serve.batcher import Batcher
 from heedful.serve.routes import bags

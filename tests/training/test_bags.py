@@ -9,10 +9,10 @@ import heedful
 from heedful import InputError
 from heedful.cli import main
 from heedful.training import metrics
-from heedful.training.bag_eval import draw_bags, encode_as_served, measure
-from heedful.training.bags import BagRecipe, distort, lookalikes
-from heedful.training.mnist import load_mnist
-from heedful.training.photos import photograph
+from heedful.training.bags.evaluate import draw_bags, encode_as_served, measure
+from heedful.training.bags.mnist import load_mnist
+from heedful.training.bags.photos import photograph
+from heedful.training.bags.recipe import BagRecipe, distort, lookalikes
 from tests.drawing import idx, write_mnist
 from tests.training.interrupts import interrupted_at
 

@@ -5,7 +5,7 @@ from fastapi.responses import HTMLResponse, RedirectResponse
 from fastapi.staticfiles import StaticFiles
 
 from heedful import InputError
-from heedful.training import mnist
+from heedful.training.bags import mnist
 from heedful.training.download import download
 from tests.drawing import write_mnist
 from tests.live import serving

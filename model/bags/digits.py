@@ -7,9 +7,9 @@ from numpy.typing import NDArray
 from PIL import Image
 from scipy import ndimage
 
+from heedful.model.bags.images import ImageSource, read_bag
+from heedful.model.bags.ink import Plane, find_ink
 from heedful.model.errors import InputError
-from heedful.model.images import ImageSource, read_bag
-from heedful.model.ink import Plane, find_ink
 
 SIDE, BOX = 28, 20  # MNIST fits a digit into 20 × 20 pixels, and centres its mass in 28 × 28
 THINNEST = 0.09  # a stroke's width, as a share of the digit's size

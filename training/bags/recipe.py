@@ -11,10 +11,10 @@ from torch import Tensor
 from torch.nn import functional
 from torch.optim import AdamW, Optimizer
 
-from heedful.model.bags import BagClassifier, BagConfig
+from heedful.model.bags.classifier import BagClassifier, BagConfig
 from heedful.model.errors import InputError
-from heedful.training.bag_eval import draw_bags, measure
-from heedful.training.mnist import Digits
+from heedful.training.bags.evaluate import draw_bags, measure
+from heedful.training.bags.mnist import Digits
 from heedful.training.recipe import Preset, Recipe, Schedule, digest
 
 HELD_OUT = 12  # the last twelfth of the training digits validates: 5,000 of MNIST's

@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 from torch import Tensor
 from tqdm import tqdm
 
-from heedful.model.bags import BagClassifier
-from heedful.model.digits import prepare_digit
-from heedful.model.images import ImageSource, read_bag
+from heedful.model.bags.classifier import BagClassifier
+from heedful.model.bags.digits import prepare_digit
+from heedful.model.bags.images import ImageSource, read_bag
 
 
 class Bags(NamedTuple):

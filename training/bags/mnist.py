@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from heedful.model.digits import SIDE
+from heedful.model.bags.digits import SIDE
 from heedful.model.errors import InputError
 from heedful.training.download import download, read_unpacked
 

@@ -11,11 +11,11 @@ from pydantic import Field
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
+from heedful.model.bags.digits import SIDE, prepare_bag
+from heedful.model.bags.images import ImageSource
 from heedful.model.base import Model
 from heedful.model.checkpoint import Checkpoint
 from heedful.model.config import Config
-from heedful.model.digits import SIDE, prepare_bag
-from heedful.model.images import ImageSource
 from heedful.model.pooling import Attention, Combiner, masked_softmax
 
 CHUNK = 128  # digits in the backbone at once, which bounds its memory

@@ -1,0 +1,1 @@
+"""The bag classifier, and the way from a user's images to the digits that it reads."""

@@ -1,0 +1,1 @@
+"""MNIST, the bag classifier's recipe and its evaluation."""
