@@ -1,6 +1,7 @@
-"""Choosing a device, and sending numbers to it."""
+"""Choosing a device, minding its memory, and sending numbers to it."""
 
 import contextlib
+import gc
 from pathlib import Path
 
 import numpy as np
@@ -35,6 +36,12 @@ def host_memory() -> int:
     with contextlib.suppress(OSError, ValueError):  # no container, or no limit
         total = min(total, int(CONTAINER_LIMIT.read_text()))
     return total
+
+
+def release_memory() -> None:
+    """Give back a GPU's memory that nothing uses. An engine's pool, or a graph's, is large and is held by a cycle."""
+    gc.collect()
+    torch.cuda.empty_cache()
 
 
 def upload(values: ArrayLike, device: torch.device) -> Tensor:

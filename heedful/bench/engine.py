@@ -5,11 +5,11 @@ import gc
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
 from statistics import mean
 
 import torch
 
+from heedful.bench.figures import longest_gap
 from heedful.model.errors import InputError
 from heedful.model.lm import LanguageModel
 from heedful.serve.engine.engine import Engine
@@ -77,7 +77,7 @@ def beside_a_stream(engine: Engine, prompt: list[int]) -> tuple[float, int, Rate
             break
     else:
         raise InputError("the stream ended before the long prompt had been read")
-    gap = 1000 * max(later - earlier for earlier, later in pairwise(times))
+    gap = longest_gap(times)
     return gap, free, _decode_rates(engine, [long], len(prompt) / (times[-1] - times[0]), 0.5)
 
 

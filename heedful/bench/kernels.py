@@ -12,6 +12,7 @@ from torch.nn.functional import scaled_dot_product_attention
 
 from heedful.bench import cases
 from heedful.bench.cases import Inputs
+from heedful.bench.figures import hardware
 from heedful.ops import dilution_attention, selective_attention
 
 Attention = Callable[[Tensor, Tensor, Tensor], Tensor]
@@ -28,8 +29,8 @@ def report(
     shape: tuple[int, ...], dtype: torch.dtype, device: torch.device, trained: Sequence[Inputs], graphs: bool = False
 ) -> None:
     """Print each case's time, and its multiple of the first row's."""
-    name = torch.cuda.get_device_name(device) if device.type == "cuda" else f"CPU, {torch.get_num_threads()} threads"
-    print(f"{name}, {str(dtype).removeprefix('torch.')}, batch × heads × length × head size = {list(shape)}")
+    sizes = f"batch × heads × length × head size = {list(shape)}"
+    print(hardware(device), str(dtype).removeprefix("torch."), sizes, sep=", ")
     print(f"{'case':36}{'forward ms':>12}{'×':>7}{'with backward ms':>19}{'×':>7}  target")
     peer: list[float] = []
     clock = graphed if graphs else timed

@@ -2,11 +2,11 @@
 
 import time
 from concurrent.futures import ThreadPoolExecutor
-from itertools import pairwise
 from typing import Any
 
 import httpx
 
+from heedful.bench.figures import language_models, longest_gap, setting
 from heedful.bench.serve import passage
 from heedful.model.errors import InputError
 
@@ -16,8 +16,8 @@ STREAMED = 100  # tokens
 def report(client: httpx.Client, text: str, length: int) -> None:
     """For each language model, a row for every layer. Each starts a word later, so that its first map is cold."""
     info = client.get("/info").json()
-    print(f"{info['device']}, {info['dtype']}, {info['kernels']} kernels; {length} tokens; all heads, as JSON; ms")
-    for name in (model["name"] for model in info["models"] if model["kind"] == "language model"):
+    print(f"{setting(info)}; {length} tokens; all heads, as JSON; ms")
+    for name in language_models(info):
         layers = client.post("/attention-map", json={"model": name, "text": "Once", "max_size": 1}).json()["layers"]
         words = passage(client, name, [text], length, 0).split(" ")
         *prompts, warm, fresh = (" ".join(words[skipped:]) for skipped in range(len(layers) + 2))
@@ -56,8 +56,7 @@ def _stream(client: httpx.Client, model: str) -> str:
     }
     with client.stream("POST", "/generate_stream", json=body) as answer:
         times = [time.perf_counter() for line in answer.iter_lines() if line.startswith("data:")]
-    gaps = [later - earlier for earlier, later in pairwise(times)]
-    return f"{len(gaps) / sum(gaps):.0f} tokens/s, longest gap {max(gaps) * 1000:.0f} ms"
+    return f"{(len(times) - 1) / (times[-1] - times[0]):.0f} tokens/s, longest gap {longest_gap(times):.0f} ms"
 
 
 def _prefill(client: httpx.Client, model: str, prompt: str) -> float:

@@ -5,11 +5,11 @@ import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from itertools import pairwise
 from statistics import median
 
 import httpx
 
+from heedful.bench.figures import language_models, longest_gap, setting
 from heedful.bench.load import tokens_per_second
 from heedful.model.errors import InputError
 
@@ -28,8 +28,8 @@ class Timing:
 def report(client: httpx.Client, books: Sequence[str], lengths: Sequence[int], new_tokens: int, runs: int) -> None:
     """Print a row for each language model and prompt length, then the start of what each wrote."""
     info = client.get("/info").json()
-    print(f"{info['device']}, {info['dtype']}, {info['kernels']} kernels; {new_tokens} new tokens; medians of {runs}")
-    names = [model["name"] for model in info["models"] if model["kind"] == "language model"]
+    print(f"{setting(info)}; {new_tokens} new tokens; medians of {runs}")
+    names = language_models(info)
     width, samples = max(map(len, ["model", *names])), []
     print(f"{'model':{width}}  prompt tokens  first token ms  tokens/s  cache kept")
     for name in names:
@@ -73,7 +73,7 @@ def report_gap(client: httpx.Client, books: Sequence[str], length: int) -> None:
         while not prefill.done() and next(events, None):
             times.append(time.perf_counter())
     prefill.result().raise_for_status()
-    gap, took = 1000 * max(later - earlier for earlier, later in pairwise(times)), times[-1] - times[0]
+    gap, took = longest_gap(times), times[-1] - times[0]
     print(f"{name}, a stream beside a prompt of {length} tokens ({took:.2f} s): longest gap {gap:.1f} ms")
 
 

@@ -14,6 +14,10 @@ import httpx
 from heedful.model.errors import InputError
 
 
+def model_options(args: Namespace) -> list[str]:
+    return [f"--model={model}" for model in args.model or ("selective", "dilution")]
+
+
 def device_options(args: Namespace) -> list[str]:
     return [f"--{name}={value}" for name in ("device", "dtype") if (value := getattr(args, name))]
 

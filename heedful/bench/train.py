@@ -1,6 +1,5 @@
 """Whole training steps, from drawing the batch to the optimizers, as `heedful train lm` takes them."""
 
-import gc
 import multiprocessing
 import time
 from collections.abc import Iterator, Sequence
@@ -14,7 +13,9 @@ from typing import NamedTuple
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
+from heedful.bench.figures import hardware
 from heedful.loading import load
+from heedful.model.devices import release_memory
 from heedful.model.errors import InputError
 from heedful.model.lm import LanguageModel
 from heedful.training.lm.presets import LMPreset, choose
@@ -63,7 +64,7 @@ class Bench:
 
     def report(self, names: Sequence[str]) -> None:
         on_gpu = self.device.type == "cuda"
-        print(torch.cuda.get_device_name(self.device) if on_gpu else f"CPU, {torch.get_num_threads()} threads")
+        print(hardware(self.device))
         print(f"{'case':20}  window  ms/step   tokens/s  × softmax    GiB  start-up s", flush=True)
         peers: dict[tuple[str, int], float] = {}
         for name, timing in zip(names, self._side_by_side(names) if on_gpu else map(self._alone, names), strict=True):
@@ -97,13 +98,13 @@ class Bench:
                 Stepper(probe, Team()).take(0)  # one layer compiles what all need, in little memory
                 startup = probe.startup_seconds()
                 del probe
-                _release()
+                release_memory()
             finally:
                 ready.wait()
             with turn:
                 timing = self._time(name, self._recipe(preset, model), startup)
                 del model
-                _release()
+                release_memory()
         return timing
 
     def _time(self, name: str, recipe: LMRecipe, startup: float) -> Timing:
@@ -143,9 +144,3 @@ class Bench:
 
     def _recipe(self, preset: LMPreset, model: LanguageModel) -> LMRecipe:
         return LMRecipe(preset, model.to(self.device), prepare([self.text], None, model.tokenizer))
-
-
-def _release() -> None:
-    """Give the GPU's memory to the next process."""
-    gc.collect()
-    torch.cuda.empty_cache()

@@ -22,16 +22,12 @@ def register(groups: Groups) -> None:
 
 
 def run(args: Namespace) -> None:
-    from importlib.util import find_spec
-
     from heedful.bench import generate
     from heedful.bench.server import device_options, running_server
     from heedful.model.lm import LanguageModel
     from heedful.serve.engine.engine import Engine
     from heedful.training.lm.corpus import read_documents
 
-    if not find_spec("transformers"):
-        raise InputError("this benchmark needs transformers: pip install transformers")
     model = load_model(args.model, args, LanguageModel)
     on_gpu = model.device.type == "cuda"
     batches, lengths, new = ([1, 64], [32, 1024], 256) if on_gpu else ([1, 8], [32], 128)

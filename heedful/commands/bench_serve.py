@@ -26,14 +26,14 @@ def register(groups: Groups) -> None:
 
 def run(args: Namespace) -> None:
     from heedful.bench.serve import report, report_gap, report_load
-    from heedful.bench.server import device_options, running_server
+    from heedful.bench.server import device_options, model_options, running_server
     from heedful.training.lm.corpus import read_documents
 
     if min(*args.lengths, args.new_tokens) < 2 or args.runs < 1:
         raise InputError("--lengths and --new-tokens must be at least 2, and --runs at least 1")
     books = read_documents([args.text])
-    options = [f"--model={model}" for model in args.model or ("selective", "dilution")]
-    options += [*device_options(args), "--no-reuse", *["--no-evict"] * args.no_evict]  # passages are sent again
+    options = [*model_options(args), *device_options(args), *["--no-evict"] * args.no_evict]
+    options.append("--no-reuse")  # passages are sent again
     context = max(*args.lengths, args.beside) + 4 * args.new_tokens + 64  # a cut passage may take a few more tokens
     with running_server([*options, f"--max-context={context}"]) as client:
         report(client, books, args.lengths, args.new_tokens, args.runs)

@@ -19,7 +19,7 @@ def register(groups: Groups) -> None:
 
 
 def run(args: Namespace) -> None:
-    from heedful.bench.server import running_server
+    from heedful.bench.server import device_options, running_server
     from heedful.bench.soak.cases import make_cases
     from heedful.bench.soak.run import soak
 
@@ -27,8 +27,7 @@ def run(args: Namespace) -> None:
         raise InputError(
             "--minutes must be above 0 and at most 1440, --clients from 1 to 1024, and --rounds at least 1"
         )
-    options = [f"--{name}={value}" for name in ("device", "dtype") if (value := getattr(args, name))]
-    with running_server([*options, f"--cache-gib={args.cache_gib}"]) as client:
+    with running_server([*device_options(args), f"--cache-gib={args.cache_gib}"]) as client:
         info = client.get("/info").json()
         print(f"{args.clients} clients for {args.minutes:g} minutes on {info['device']}, {info['dtype']}", flush=True)
         figures = soak(client, make_cases(args.rounds), args.clients, 60 * args.minutes)

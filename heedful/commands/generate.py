@@ -1,15 +1,15 @@
 """`heedful generate`."""
 
-import os
 import sys
 from argparse import Namespace
 from pathlib import Path
 
 from heedful.model.errors import InputError
-from heedful.model.textfile import decode_text
 from heedful.options import Groups, add_device, add_tokenizer, load_model
 from heedful.serve.engine.limits import MAX_CONTEXT
+from heedful.texts import given_text
 
+EXAMPLE, ADVICE = 'heedful generate "It was late, and"', "to continue what it holds, write --file"
 OPTIONS = {  # named as in the engine
     "temperature": (float, "sample at this temperature (default: greedy)"),
     "top_k": (int, "sample among this many likeliest tokens"),
@@ -49,7 +49,8 @@ def run(args: Namespace) -> None:
     if args.max_new_tokens < 1:
         raise InputError(f"max_new_tokens must be at least 1; got {args.max_new_tokens}")
     given = {name: getattr(args, name) for name in (*OPTIONS, "max_new_tokens", "stop")}
-    options, prompt = Options.parse(given | {"do_sample": args.temperature is not None}), _prompt(args)
+    options = Options.parse(given | {"do_sample": args.temperature is not None})
+    prompt = given_text(args.prompt, args.file, advice=ADVICE, example=EXAMPLE)
 
     from heedful.model.lm import LanguageModel
     from heedful.serve.engine.engine import Engine
@@ -61,19 +62,6 @@ def run(args: Namespace) -> None:
         for token in job.read():
             _write(token.text)
         _write(job.result().tokens[-1].text + "\n")
-
-
-def _prompt(args: Namespace) -> str:
-    """Editors and `echo` end the last line, which would make the model start a new one."""
-    if args.file:
-        return decode_text(args.file.read_bytes(), str(args.file)).removesuffix("\n")
-    if args.prompt in (None, "-"):
-        if sys.stdin.isatty():
-            raise InputError('give a prompt, as in: heedful generate "It was late, and"')
-        return decode_text(sys.stdin.buffer.read(), "standard input").removesuffix("\n")
-    if "." in args.prompt and os.path.isfile(args.prompt):  # noqa: PTH113, since Path raises on a long text
-        raise InputError(f"{args.prompt} is a file; to continue what it holds, write --file {args.prompt}")
-    return str(args.prompt)
 
 
 def _write(text: str) -> None:

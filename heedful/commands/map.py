@@ -1,14 +1,14 @@
-"""`heedful map` and `heedful bench map`."""
+"""`heedful map`."""
 
-import os
 import sys
 from argparse import Namespace
 from pathlib import Path
 
 from heedful.model.errors import InputError
-from heedful.model.textfile import decode_text
 from heedful.options import Groups, add_device, add_tokenizer, load_model
+from heedful.texts import given_text
 
+EXAMPLE, ADVICE = 'heedful map "It was late, and" -o map.png', "to map what it holds, write --images or --file"
 OPTIONS = "layers", "heads", "queries", "keys", "max_size", "view", "max_new_tokens", "target", "languages"
 
 
@@ -33,12 +33,6 @@ def register(groups: Groups) -> None:
     add_device(parser)
     add_tokenizer(parser)
 
-    parser = groups.add("bench map", bench, "time maps and zooms from a real server, beside the same input's prefill")
-    parser.add_argument("--text", type=Path, required=True, help="a long text file, or an archive of books")
-    parser.add_argument("--model", action="append", help="as for serve; may repeat (default: selective, dilution)")
-    parser.add_argument("--length", type=int, default=16384, help="in tokens (default: %(default)s)")
-    add_device(parser)
-
 
 def run(args: Namespace) -> None:
     from heedful.model.base import Model
@@ -52,35 +46,10 @@ def run(args: Namespace) -> None:
         raise InputError(f"--output: there is no folder {args.output.parent}")
     if not args.output and options["format"] != "json" and sys.stdout.isatty():
         raise InputError(f"name a file for it, as in --output map.{options['format']}")
-    text = None if args.images else _text(args)
+    text = None if args.images else given_text(args.text, args.file, advice=ADVICE, example=EXAMPLE)
     source = args.model or ("bags" if args.images else "en-fr" if args.target else "selective")
     content = attention_map(load_model(source, args, Model), text, images=args.images, **options).to_bytes()
     if args.output:
         args.output.write_bytes(content)
     else:
         sys.stdout.buffer.write(content + b"\n" * (options["format"] == "json"))
-
-
-def _text(args: Namespace) -> str:
-    if args.text not in (None, "-"):
-        if "." in args.text and os.path.isfile(args.text):  # noqa: PTH113, since Path raises on a long text
-            raise InputError(f"{args.text} is a file; to map what it holds, give it to --file or --images")
-        return str(args.text)
-    if not args.file and sys.stdin.isatty():
-        raise InputError('give a text, as in: heedful map "It was late, and" -o map.png')
-    content = args.file.read_bytes() if args.file else sys.stdin.buffer.read()
-    return decode_text(content, str(args.file or "standard input")).removesuffix("\n")  # as generate reads it
-
-
-def bench(args: Namespace) -> None:
-    from heedful.bench.maps import report
-    from heedful.bench.server import running_server
-    from heedful.training.lm.corpus import read_documents
-
-    if args.length < 64:
-        raise InputError("--length must be at least 64")
-    text = "\n\n".join(read_documents([args.text]))
-    options = [f"--model={model}" for model in args.model or ("selective", "dilution")]
-    options += [f"--{name}={value}" for name in ("device", "dtype") if (value := getattr(args, name))]
-    with running_server([*options, f"--max-context={args.length + 128}"]) as client:
-        report(client, text, args.length)

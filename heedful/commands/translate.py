@@ -1,6 +1,5 @@
 """`heedful translate`."""
 
-import os
 import sys
 from argparse import Namespace
 from collections.abc import Iterator, Sequence
@@ -10,6 +9,7 @@ from typing import TYPE_CHECKING
 from heedful.model.errors import InputError
 from heedful.model.textfile import decode_text
 from heedful.options import Groups, add_device, load_model
+from heedful.texts import refuse_file_name
 
 if TYPE_CHECKING:
     from heedful.model.translation.base import Translator
@@ -59,8 +59,7 @@ def _given(args: Namespace) -> list[tuple[str, str]]:
     if args.output and not args.output.parent.is_dir():
         raise InputError(f"--output: there is no folder {args.output.parent}")
     for text in args.texts:
-        if "." in text and os.path.isfile(text):  # noqa: PTH113, since Path raises on a long text
-            raise InputError(f"{text} is a file; to translate what it holds, write --file {text}")
+        refuse_file_name(text, "to translate what it holds, write --file")
     given = [(text + "\n", "text") for text in args.texts if args.texts != ["-"]]
     for path in args.file:
         if args.output and args.output.exists() and args.output.samefile(path):
