@@ -33,3 +33,9 @@ class Detokenizer:
 
     def _begins(self, text: str) -> bool:
         return any(stop.startswith(text) and stop != text for stop in self._stops)
+
+
+def spell(pieces: Sequence[bytes]) -> list[str]:
+    """What each piece adds to the text. A character that spans pieces comes with the last of them."""
+    text = Detokenizer()
+    return [text.add(piece, last=place == len(pieces)) for place, piece in enumerate(pieces, 1)]

@@ -9,13 +9,11 @@ from itertools import accumulate
 import numpy as np
 
 from heedful.model.tokenizer import Tokenizer
-from heedful.serve.engine.detokenizer import Detokenizer
+from heedful.serve.engine.detokenizer import Detokenizer, spell
 from heedful.serve.engine.job import Job
 from heedful.serve.engine.results import Generation, Token
 from heedful.serve.routes.answers import Json
 from heedful.serve.routes.openai_requests import ChatRequest, CompletionRequest, Sampling
-
-FLOOR = -9999.0  # of a log probability, since JSON has no -Infinity
 
 
 class Writer:
@@ -106,7 +104,7 @@ class CompletionWriter(Writer):
             ids, unscored = job.prompt + ids, [None]
         logprobs = {
             "tokens": [self._tokenizer.label(token) for token in ids],
-            "token_logprobs": unscored + [max(token.logprob, FLOOR) for token in scored],
+            "token_logprobs": unscored + [token.logprob for token in scored],
             "top_logprobs": unscored + [self._by_label([*token.top, (token.id, token.logprob)]) for token in scored],
             "text_offset": offsets + starts,
         }
@@ -115,7 +113,7 @@ class CompletionWriter(Writer):
     def _by_label(self, likeliest_first: Iterable[tuple[int, float]]) -> dict[str, float]:
         found: dict[str, float] = {}
         for token, logprob in likeliest_first:
-            found.setdefault(self._tokenizer.label(token), max(logprob, FLOOR))  # two tokens may look alike
+            found.setdefault(self._tokenizer.label(token), logprob)  # two tokens may look alike
         return found
 
 
@@ -145,14 +143,13 @@ class ChatWriter(Writer):
 
     def _score(self, token: int, logprob: float) -> Json:
         spelling = [*self._tokenizer.bytes_of(token)]
-        return {"token": self._tokenizer.label(token), "logprob": max(logprob, FLOOR), "bytes": spelling}
+        return {"token": self._tokenizer.label(token), "logprob": logprob, "bytes": spelling}
 
 
 def _spelt(prompt: str | list[int], ids: list[int], tokenizer: Tokenizer) -> tuple[str, list[int]]:
     """A prompt's text, and the character at which each of its tokens starts."""
     if not isinstance(prompt, str):
-        speller = Detokenizer()
-        texts = [speller.add(tokenizer.bytes_of(token), last=place == len(ids)) for place, token in enumerate(ids, 1)]
+        texts = spell([*map(tokenizer.bytes_of, ids)])
         return "".join(texts), [*accumulate(map(len, texts[:-1]), initial=0)]
     starts = [start for _, start, _ in tokenizer.spans(prompt)]
     begins_character = np.frombuffer(prompt.encode() + b" ", np.uint8) >> 6 != 0b10

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 from pydantic import ConfigDict, Field
 
 from heedful.model.tokenizer import Tokenizer
-from heedful.serve.engine.detokenizer import Detokenizer
+from heedful.serve.engine.detokenizer import spell
 from heedful.serve.engine.options import Options
 from heedful.serve.engine.results import Generation, Token
 from heedful.serve.routes.answers import Json
@@ -73,10 +73,10 @@ class Writer:
     def _prefill(self, result: Generation) -> list[Json]:
         if not self._asked.decoder_input_details:
             return []
-        texts = Detokenizer()
+        texts = spell([*map(self._tokenizer.bytes_of, result.prompt_ids)])
         return [
-            {"id": token, "text": texts.add(self._tokenizer.bytes_of(token)), "logprob": logprob}
-            for token, logprob in zip(result.prompt_ids, [None, *result.prompt_logprobs], strict=True)
+            {"id": token, "text": text, "logprob": logprob}
+            for token, text, logprob in zip(result.prompt_ids, texts, [None, *result.prompt_logprobs], strict=True)
         ]
 
 

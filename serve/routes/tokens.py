@@ -8,8 +8,9 @@ from pydantic import Field, StrictInt, model_validator
 
 from heedful.model.base import Model
 from heedful.model.errors import InputError
-from heedful.serve.engine.detokenizer import Detokenizer
-from heedful.serve.engine.engine import SEAM, Engine
+from heedful.model.tokenizer import SEAM
+from heedful.serve.engine.detokenizer import spell
+from heedful.serve.engine.engine import Engine
 from heedful.serve.engine.options import Options
 from heedful.serve.errors import naming
 from heedful.serve.models import pick_engine
@@ -83,13 +84,14 @@ def _ids(engine: Engine, body: TokenizeRequest) -> Json:
 
 
 def _spans(engine: Engine, body: TokenizeRequest) -> list[Json]:
-    text, tokenizer, speller = body.inputs or "", engine.model.tokenizer, Detokenizer()
+    text = body.inputs or ""
     with naming("inputs"):
         ids = engine.prepare(text, Options.parse({"truncate": body.parameters.truncate})).prompt
         places = _places(text, ids, engine)
+    texts = spell([*map(engine.model.tokenizer.bytes_of, ids)])
     return [
-        {"id": token, "text": speller.add(tokenizer.bytes_of(token)), "start": start, "stop": stop}
-        for token, (start, stop) in zip(ids, places, strict=True)
+        {"id": token, "text": added, "start": start, "stop": stop}
+        for token, added, (start, stop) in zip(ids, texts, places, strict=True)
     ]
 
 
@@ -108,9 +110,8 @@ def _places(text: str, ids: list[int], engine: Engine) -> list[tuple[int, int]]:
 
 
 def _texts(engine: Engine, ids: list[int]) -> list[str]:
-    """What each token adds to the text. A character that spans tokens comes with the last of them."""
-    tokenizer, speller, size = engine.model.tokenizer, Detokenizer(), engine.model.config.vocab_size
+    """What each token adds to the text, with special ones spelt out."""
+    tokenizer, size = engine.model.tokenizer, engine.model.config.vocab_size
     if not all(0 <= token < size for token in ids):
         raise InputError(f"tokens: ids must lie between 0 and {size - 1}")
-    pieces = (tokenizer.bytes_of(token) or tokenizer.label(token).encode() for token in ids)
-    return [speller.add(piece, last=place == len(ids)) for place, piece in enumerate(pieces, 1)]
+    return spell([tokenizer.bytes_of(token) or tokenizer.label(token).encode() for token in ids])
