@@ -17,6 +17,7 @@ from torch import Tensor
 
 from heedful.model.errors import InputError
 from heedful.model.translation.base import Alignment, Translator
+from heedful.model.translation.beam import longest_translation
 from heedful.model.translation.languages import Pair, shortest_code
 
 BATCH_ROWS = 128  # sentences × beam size in one search
@@ -123,8 +124,8 @@ class HubTranslator(Translator):
     def _search(self, sources: list[list[int]], beam_size: int, count: int) -> list[list[str]]:
         lengths = torch.tensor([len(source) for source in sources], device=self.device)
         tokens = torch.nn.utils.rnn.pad_sequence(list(map(torch.tensor, sources)), True, self._tokenizer.pad_token_id)
-        # Where a hypothesis that runs in circles is stopped depends on its own sentence alone.
-        limits = (3 * lengths + 10).clamp(max=self._most_tokens - 8).repeat_interleave(beam_size)
+        limits = lengths.new_tensor([longest_translation(len(source)) for source in sources])
+        limits = limits.clamp(max=self._most_tokens - 8).repeat_interleave(beam_size)
         only_end = torch.full((self.network.get_output_embeddings().out_features,), -math.inf, device=self.device)
         only_end[self._tokenizer.eos_token_id] = 0
 
