@@ -8,8 +8,11 @@ from collections.abc import Sequence
 from importlib import import_module
 
 from heedful import __version__, commands
-from heedful.model.errors import InputError
+from heedful.model.errors import InputError, is_out_of_memory
 from heedful.options import Groups
+from heedful.serve.errors import GenerationError
+
+NO_MEMORY = "out of memory: try a shorter input, a smaller model or --dtype, or a device with more free memory"
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -28,8 +31,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     except BrokenPipeError:  # as in `heedful generate … | head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
-    except (InputError, OSError) as error:
-        print(f"heedful: {error}", file=sys.stderr)
+    except Exception as error:
+        lacks_memory = is_out_of_memory(error)
+        if not lacks_memory and not isinstance(error, InputError | GenerationError | OSError):
+            raise
+        print(f"heedful: {NO_MEMORY if lacks_memory else error}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         return 130

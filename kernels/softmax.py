@@ -37,9 +37,9 @@ def mix_values(weights: Tensor, v: Tensor) -> Tensor:
 def softmax_attention(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
     """PyTorch's fused attention, with the last query lined up with the last key."""
     queries, keys, grouped = q.shape[2], k.shape[2], q.shape[1] != k.shape[1]
-    if suits_onednn(q, k, v) and _blocks_pay(q, k):
+    if suits_onednn(q, k, v) and blocks_pay(q, k):
         return _by_blocks(q, k, v)
-    if q.is_cpu and q.itemsize == 2 and _blocks_pay(q, k) and not torch.cpu._is_amx_tile_supported():
+    if q.is_cpu and q.itemsize == 2 and blocks_pay(q, k) and not torch.cpu._is_amx_tile_supported():
         wide = q.float(), k.float(), v.float()  # without AMX, float32 blocks take a quarter less time
         if suits_onednn(*wide) and not torch.is_autocast_enabled("cpu"):
             return _by_blocks(*wide).to(q.dtype)
@@ -53,7 +53,7 @@ def softmax_attention(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
     return scaled_dot_product_attention(q, k, v, causal_lower_right(queries, keys), enable_gqa=grouped)
 
 
-def _blocks_pay(q: Tensor, k: Tensor) -> bool:
+def blocks_pay(q: Tensor, k: Tensor) -> bool:
     (_, heads, queries, head_dim), (_, kv_heads, keys, _) = q.shape, k.shape
     is_large = queries > 16 and head_dim >= 64 and min(queries * heads // kv_heads, BLOCK) * keys * head_dim >= SMALLEST
     return is_large and torch.get_num_threads() <= MOST_THREADS

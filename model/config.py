@@ -3,11 +3,13 @@
 import contextlib
 import json
 from collections.abc import Iterable
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
-from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from heedful.model.errors import InputError, describe
+
+Size = Annotated[int, Field(ge=1, le=2**20)]  # of a layer, along one axis
 
 
 class Config(BaseModel):

@@ -5,7 +5,7 @@ from typing import Literal, Self
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
 from heedful.kernels.inputs import MAX_HEAD_DIM
-from heedful.model.config import Config
+from heedful.model.config import Config, Size
 
 Operator = Literal["selective", "dilution", "softmax"]
 Activation = Literal["swiglu", "gelu", "gelu_tanh"]
@@ -34,9 +34,9 @@ class SelectorConfig(Config):
 class LMConfig(Config):
     vocab_size: int = Field(ge=1, le=2**24)  # ids pass through float32
     layers: int = Field(ge=1, le=1024)
-    width: PositiveInt
-    hidden: PositiveInt  # of the MLP
-    heads: PositiveInt
+    width: Size
+    hidden: Size  # of the MLP
+    heads: Size
     kv_heads: PositiveInt | None = None  # fewer than `heads` groups the queries
     head_dim: int = Field(default=64, ge=2, le=MAX_HEAD_DIM, multiple_of=2)
     operators: tuple[Operator, ...] = Field(default=("selective",), min_length=1)  # by layer; a shorter pattern repeats

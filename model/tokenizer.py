@@ -9,6 +9,9 @@ from heedful.model.errors import InputError
 from heedful.model.json_pieces import JsonPieces
 from heedful.model.sentence_pieces import RESERVED as RESERVED
 
+SEAM = 64  # tokens after a cut in a text that may differ from those of the whole text
+GLANCE = 6  # characters that hold more than a token of usual text
+
 
 class Pieces(Protocol):
     """One kind of tokenizer file."""
@@ -86,6 +89,13 @@ class Tokenizer:
     def encode_prompt(self, text: str) -> list[int]:
         """As the model's makers read a prompt: transformers' tokenizers find special tokens in it, and ours don't."""
         return self.encode(text, self._pieces.prompts_name_specials)
+
+    def fewest_tokens(self, text: str, limit: int) -> int:
+        """A lower bound that reads only enough to pass `limit`: tokenising takes 150 bytes for each character."""
+        least, head = len(text) // self.longest if self.reads_text else 0, GLANCE * (limit + SEAM)
+        while least <= limit and 2 * head <= len(text):
+            least, head = len(self.encode_prompt(text[:head])) - SEAM, 2 * head
+        return least
 
     def encode_chat(self, messages: Sequence[Mapping[str, Any]], /, **variables: Any) -> list[int]:
         """The tokens that ask for the next turn. Only the template can write special tokens."""

@@ -4,7 +4,7 @@ import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import ClassVar
+from typing import Annotated, ClassVar
 
 import numpy as np
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
@@ -13,6 +13,9 @@ from torch.optim import Optimizer
 
 from heedful.model.base import Model
 from heedful.model.config import Config
+
+Rate = Annotated[float, Field(gt=0, le=1e6)]  # far past any use, but its products still fit in float32
+Decay = Annotated[float, Field(ge=0, le=1e6)]
 
 
 class Schedule(Config):

@@ -11,14 +11,14 @@ from pydantic import Field, PositiveInt, model_validator
 from torch import Tensor, nn
 
 from heedful.kernels.linear import linear
-from heedful.model.config import Config
+from heedful.model.config import Config, Size
 from heedful.model.pooling import Attention, Memory
 from heedful.model.translation.vocabulary import PAD
 
 
 class NetworkConfig(Config):
-    dim: PositiveInt = 256
-    hidden: PositiveInt = 768  # the width inside a feed-forward block
+    dim: Size = 256
+    hidden: Size = 768  # the width inside a feed-forward block
     encoder_layers: PositiveInt = 4
     encoder_heads: PositiveInt = 4
     decoder_layers: PositiveInt = 2

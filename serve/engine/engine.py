@@ -7,6 +7,7 @@ from typing import Any, Self, overload
 
 from heedful.model.errors import InputError
 from heedful.model.lm import LanguageModel
+from heedful.model.tokenizer import SEAM
 from heedful.serve.engine.budget import GIB, cache_budgets, context_limit
 from heedful.serve.engine.job import Job
 from heedful.serve.engine.limits import DEFAULT_NEW_TOKENS, MAX_CONTEXT
@@ -18,9 +19,6 @@ from heedful.serve.engine.worker import Worker
 from heedful.serve.errors import naming
 
 Prompt = str | Sequence[int]
-
-SEAM = 64  # tokens after a cut in a text that may differ from those of the whole text
-GLANCE = 6  # characters that hold more than a token of usual text
 
 
 class Engine:
@@ -169,13 +167,9 @@ class Engine:
         return self.model.encode(prompt)
 
     def refuse_overlong(self, text: str) -> None:
-        """Refuse a text that is far too long by its beginning alone: tokenising takes 150 bytes for each character."""
-        tokenizer, size = self.model.tokenizer, len(text)
-        least, head = size // tokenizer.longest if tokenizer.reads_text else 0, GLANCE * (self.max_context + SEAM)
-        while least <= self.max_context and 2 * head <= size:
-            least, head = len(tokenizer.encode_prompt(text[:head])) - SEAM, 2 * head
-        if least > self.max_context:
-            raise InputError(f"{size} characters make at least {least} tokens, over {self._limit}")
+        """Refuse a text that is far too long, by its beginning alone."""
+        if (least := self.model.tokenizer.fewest_tokens(text, self.max_context)) > self.max_context:
+            raise InputError(f"{len(text)} characters make at least {least} tokens, over {self._limit}")
 
     def warm_up(self) -> None:
         """Run each kind of turn, so that no request waits for a kernel to compile. It leaves no trace."""

@@ -14,7 +14,7 @@ import weakref
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
 
-from heedful.model.errors import InputError
+from heedful.model.errors import InputError, is_out_of_memory
 from heedful.model.lm import LanguageModel
 from heedful.model.threads import release_team
 from heedful.serve.engine.decoder import Launched
@@ -234,12 +234,16 @@ class Worker:
         try:
             yield
         except Exception as error:
-            log.exception("a generation step failed")
+            if is_out_of_memory(error):  # no fault in the code, so no traceback
+                cause = "the device is out of memory"
+                if log.hasHandlers():  # a command has no log, and prints its own line
+                    log.warning("a generation step failed: %s", str(error).partition("\n")[0] or cause)
+            else:
+                cause = "the log has the cause"
+                log.exception("a generation step failed")
             self._runner.check()
             for job in jobs:
-                self._drop(
-                    job, GenerationError(f"generation failed with {type(error).__name__}; the log has the cause")
-                )
+                self._drop(job, GenerationError(f"generation failed with {type(error).__name__}; {cause}"))
 
     def _drop(self, job: Job, error: Exception | None = None) -> None:
         job.alert = ignore  # or the job would keep the worker and its model in memory

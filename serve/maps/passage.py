@@ -31,7 +31,7 @@ class Reader:
     def encode(self, prompt: str | Sequence[int], new: int) -> list[int]:
         """The prompt's tokens, if `new` more fit after them. A text that can't possibly fit is refused unread."""
         if prompt and isinstance(prompt, str):
-            least = len(prompt) // self.engine.model.tokenizer.longest
+            least = self.engine.model.tokenizer.fewest_tokens(prompt, self.limit)
             self._check(least, f"{len(prompt)} characters make at least {least} tokens, which")
             ids = self.engine.model.encode(prompt)
         else:

@@ -3,6 +3,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from heedful.kernels.dilution.op import dilution_attention
 from heedful.kernels.linear import gated_linear, linear
 from heedful.kernels.packed import fits_half, pack
 from heedful.kernels.softmax import causal_logits, mix_values, softmax_attention
@@ -60,3 +61,15 @@ def test_softmax_attention_in_bfloat16_keeps_its_type_and_its_values():
     q, k = torch.randn(1, 6, 300, 64).bfloat16(), torch.randn(1, 2, 400, 64).bfloat16()
     found, expected = softmax_attention(q, k, k), softmax_attention(q.double(), k.double(), k.double())
     torch.testing.assert_close(found, expected.bfloat16(), atol=2e-2, rtol=2e-2)
+
+
+@pytest.mark.parametrize(("heads", "kv_heads", "queries", "keys"), [(2, 2, 301, 301), (4, 2, 131, 700)])
+def test_dilution_by_blocks_equals_the_path_with_gradients(heads, kv_heads, queries, keys):
+    torch.manual_seed(0)
+    q, (k, v) = 3 * torch.randn(2, heads, queries, 64), torch.randn(2, 2, kv_heads, keys, 64)
+    history = torch.rand(2, heads, keys - queries) ** 8
+    given = history.clone()
+    found = dilution_attention(q, k, v, history=given, return_history=True)
+    expected = dilution_attention(q.double(), k.double(), v.double(), history=history.double(), return_history=True)
+    torch.testing.assert_close(found, expected, check_dtype=False, atol=2e-5, rtol=2e-5)
+    assert torch.equal(given, history)

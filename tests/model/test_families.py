@@ -147,7 +147,7 @@ def test_a_model_is_right_up_to_its_limit_and_refuses_more(model_type, fields, t
         ({"layer_types": ["chunked_attention"]}, "layer_types"),
         ({"model_type": "falcon"}, "falcon model"),
         ({"hidden_size": "wide"}, "hidden_size"),
-        ({"hidden_size": 10**30}, "config.json"),
+        ({"hidden_size": 10**30}, "width"),
         ({"num_hidden_layers": 3}, "lack layers.2"),
         ({"num_hidden_layers": 1}, "hold layers.1"),
         ({"intermediate_size": 71}, "should be"),
@@ -228,3 +228,19 @@ def test_a_vocabulary_and_merges_serve_as_a_tokenizer(tmp_path):
     for name in "tokenizer.json", "tokenizer_config.json":
         (tmp_path / name).unlink()
     assert heedful.load(tmp_path).encode("The red 🦉") == wanted
+
+
+@pytest.mark.parametrize("family", ["llama", "mistral"])
+@pytest.mark.parametrize("settings", [{}, {"legacy": False}, {"legacy": True}, {"add_prefix_space": False}])
+def test_llama_2s_tokenizer_marks_spaces_as_its_settings_say(tmp_path, family, settings):
+    from transformers import AutoTokenizer
+
+    save_hugging_face(tmp_path, family, "metaspace")
+    named = {"tokenizer_class": "LlamaTokenizer", "eos_token": "<|end|>", "unk_token": "<s>"}
+    edit_json(tmp_path / "tokenizer_config.json", **named | settings)
+    heedful.load(tmp_path).save(tmp_path / "saved")
+    theirs, chat = AutoTokenizer.from_pretrained(tmp_path), [{"role": "user", "content": "the owls"}]
+    for model in heedful.load(tmp_path), heedful.load(tmp_path / "saved"):
+        for text in "the owls", " the owls", "  the\n owls ", "a<|end|>the", "a<|end|> the":
+            assert model.encode(text) == theirs(text).input_ids
+        assert model.encode_chat(chat) == theirs.apply_chat_template(chat, add_generation_prompt=True)["input_ids"]

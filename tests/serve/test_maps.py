@@ -268,3 +268,12 @@ def test_numbers_that_are_not_finite_are_an_error(client):
     assert (answer.status_code, answer.json()["error_type"]) == (424, "generation")
     assert "layer 1" in answer.json()["error"]
     assert ask(client, model="broken", text=LONG, layers=[0], max_size=2)["layers"] == [0]
+
+
+def test_a_text_far_too_long_is_refused_by_its_beginning(client, models, monkeypatch):
+    tokenizer, read, text = models["mixed"].tokenizer, [], LONG * 300
+    encode = tokenizer.encode
+    monkeypatch.setattr(tokenizer, "longest", 10**4)  # so that the count of characters tells nothing
+    monkeypatch.setattr(tokenizer, "encode", lambda text, *more: read.append(len(text)) or encode(text, *more))
+    assert "characters make at least" in client.post("/attention-map", json={"text": text}).json()["error"]
+    assert 0 < sum(read) < len(text) / 10

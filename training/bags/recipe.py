@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from pydantic import Field, PositiveFloat, PositiveInt, model_validator
+from pydantic import Field, PositiveInt, model_validator
 from torch import Tensor
 from torch.nn import functional
 from torch.optim import AdamW, Optimizer
@@ -15,7 +15,7 @@ from heedful.model.bags.classifier import BagClassifier, BagConfig
 from heedful.model.errors import InputError
 from heedful.training.bags.evaluate import draw_bags, measure
 from heedful.training.bags.mnist import Digits
-from heedful.training.recipe import Preset, Recipe, Schedule, digest
+from heedful.training.recipe import Decay, Preset, Rate, Recipe, Schedule, digest
 
 HELD_OUT = 12  # the last twelfth of the training digits validates: 5,000 of MNIST's
 
@@ -27,8 +27,8 @@ class BagPreset(Preset):
     images: int = Field(default=128, ge=2, le=2**16)  # encoded in a step
     bags: int = Field(default=256, ge=1, le=2**16)  # drawn from those images; a bag costs far less than an image
     distortion: float = Field(default=1.0, ge=0, le=2)  # how much the images are warped
-    learning_rate: PositiveFloat = 3e-3
-    weight_decay: float = Field(default=0.05, ge=0)
+    learning_rate: Rate = 3e-3
+    weight_decay: Decay = 0.05
     label_smoothing: float = Field(default=0.05, ge=0, lt=1)
 
     @model_validator(mode="after")

@@ -5,12 +5,12 @@ from collections.abc import Iterable
 from itertools import pairwise
 from typing import Annotated
 
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, PositiveInt
 
 from heedful.model.config import Config
 from heedful.model.errors import InputError
 from heedful.model.lm_config import LMConfig
-from heedful.training.recipe import Preset, Schedule
+from heedful.training.recipe import Decay, Preset, Rate, Schedule
 
 Share = Annotated[float, Field(ge=0, le=1)]
 Count = Annotated[int, Field(ge=1, le=2**53)]
@@ -36,9 +36,9 @@ class LMPreset(Preset):
     repeats: Repeats = Repeats()
     memory_loss: NonNegativeFloat = 0.0  # the weight of selective layers' mean relu(1 - F / 16)
     memory_ramp: Share = 0.3  # of the steps, over which that weight rises from zero
-    matrix_lr: PositiveFloat = 4e-3  # Muon, for the blocks' matrices
-    other_lr: PositiveFloat = 5e-3  # AdamW, for the embedding and the gains
-    weight_decay: NonNegativeFloat = 0.05
+    matrix_lr: Rate = 4e-3  # Muon, for the blocks' matrices
+    other_lr: Rate = 5e-3  # AdamW, for the embedding and the gains
+    weight_decay: Decay = 0.05
     valid_tokens: Count = 400_000  # scored at each validation, in windows spread over the held-out text
     skip: bool = True  # whether selective layers leave out dead keys
     compile: bool = True  # on a GPU: torch.compile and CUDA graphs

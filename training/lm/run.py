@@ -5,7 +5,7 @@ from pathlib import Path
 
 import torch
 
-from heedful.model.errors import InputError
+from heedful.model.errors import InputError, is_out_of_memory
 from heedful.model.lm import LanguageModel
 from heedful.model.lm_config import LMConfig
 from heedful.model.tokenizer import Tokenizer
@@ -45,7 +45,7 @@ def train_lm(
         model = LanguageModel(config, corpus.tokenizer).to(device)
         train(LMRecipe(preset, model, corpus), out)
     except (RuntimeError, MemoryError) as error:
-        if not isinstance(error, torch.OutOfMemoryError | MemoryError) and "can't allocate memory" not in str(error):
+        if not is_out_of_memory(error):
             raise
         advice = "lower micro_tokens, which can go down to one window, or else batch_tokens or the model's size"
         raise InputError(f"{device} is out of memory: {advice}") from None

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 import torch.nn.functional as F
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, PositiveInt
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.optim import Optimizer
@@ -16,7 +16,7 @@ from heedful.model.translation.network import NetworkConfig
 from heedful.model.translation.recurrent import RecurrentTranslator, TranslatorConfig
 from heedful.model.translation.vocabulary import PAD, START, Vocabulary
 from heedful.training.muon import Muon
-from heedful.training.recipe import Preset, Recipe, Schedule, digest
+from heedful.training.recipe import Decay, Preset, Rate, Recipe, Schedule, digest
 from heedful.training.translation.augment import Augmenter
 from heedful.training.translation.batches import Batches
 from heedful.training.translation.evaluate import HeldOut
@@ -32,8 +32,8 @@ class TranslatorPreset(Preset):
     augment: float = Field(ge=0, le=10)  # made-up pairs for each real one
     label_smoothing: float = Field(default=0.1, ge=0, lt=1)
     guidance: NonNegativeFloat = 0.1  # the weight of the lexicon's loss on the attention
-    learning_rate: PositiveFloat
-    weight_decay: NonNegativeFloat
+    learning_rate: Rate
+    weight_decay: Decay
 
 
 PRESETS = {

@@ -8,6 +8,7 @@ import torch
 
 from heedful import Engine, InputError
 from heedful.model.lm import LanguageModel
+from heedful.model.pool import page_bytes
 from heedful.model.tokenizer import Tokenizer
 from heedful.serve.engine import budget
 from heedful.serve.engine.options import Options
@@ -152,7 +153,15 @@ def test_draining_refuses_newcomers_and_waits_for_the_rest_within_its_limit():
 def test_models_split_a_budget_by_the_cost_of_a_context(monkeypatch):
     monkeypatch.setattr(budget, "_memory", lambda _: 64 * budget.GIB)
     small, deep, wide = tiny_lm(layers=1), tiny_lm(layers=3), tiny_lm(heads=32, head_dim=128, layers=2)
-    assert budget.cache_budgets([small, deep], 8) == pytest.approx([2, 6], rel=1e-3)
+    roomy = budget.cache_budgets([small, deep], 8)
+    assert sum(roomy) == pytest.approx(8) and roomy[1] - roomy[0] == pytest.approx(2 * 2049 * page_bytes(small) / 2**30)
     assert budget.cache_budgets([small, wide], None) == pytest.approx([4, 8], rel=0.02)
     monkeypatch.setattr(budget, "_memory", lambda _: 2 * budget.GIB)
     assert budget.cache_budgets([small, deep], None) == [0.5, 0.5]
+
+
+def test_a_small_budget_starves_no_model_with_a_short_context():
+    models = [tiny_lm("softmax", max_context=1024), *[tiny_lm(heads=32, head_dim=128)] * 3]
+    shares = budget.cache_budgets(models, 0.25)
+    assert sum(shares) == pytest.approx(0.25) and shares[1] == pytest.approx(shares[3])
+    assert Engine(models[0], cache_gib=shares[0]).max_context == 1024
