@@ -1,10 +1,14 @@
+import dataclasses
 import os
+from unittest import mock
 
 import numpy as np
 import pytest
 import torch
 
 from heedful.kernels.inputs import HAS_TRITON
+
+INTERPRETED = HAS_TRITON and os.environ.get("TRITON_INTERPRET") == "1"
 
 
 @pytest.fixture(autouse=True)
@@ -25,7 +29,7 @@ def poisoned_memory(monkeypatch):
 @pytest.fixture(autouse=True)
 def interpreter_with_bfloat16(monkeypatch):
     """Triton's interpreter keeps bfloat16 as bit patterns, multiplies those as integers, and rounds towards zero."""
-    if not (HAS_TRITON and os.environ.get("TRITON_INTERPRET") == "1"):
+    if not INTERPRETED:
         yield
         return
     import triton.language as tl
@@ -52,6 +56,31 @@ def interpreter_with_bfloat16(monkeypatch):
     monkeypatch.setattr(InterpreterBuilder, "create_fmul", multiply)
     with np.errstate(all="ignore"):  # the kernels compute with infinities on purpose
         yield
+
+
+@pytest.fixture(autouse=True)
+def quick_interpreter(monkeypatch):
+    """Over half of its time would go to patching the language again at each call of a helper, and to working out
+    integer overflows that it never reports."""
+    if not INTERPRETED:
+        return
+    from triton.runtime import interpreter
+
+    launch, patch, builder = interpreter.GridExecutor.__call__, interpreter._patch_lang, interpreter.interpreter_builder
+
+    def patching_once(executor, *args, **kwargs):
+        scopes = {}
+
+        def by_module(function):
+            if function.__module__ not in scopes:
+                scopes[function.__module__] = patch(function)
+            return scopes[function.__module__]
+
+        with mock.patch.object(interpreter, "_patch_lang", by_module):
+            return launch(executor, *args, **kwargs)
+
+    monkeypatch.setattr(interpreter.GridExecutor, "__call__", patching_once)
+    monkeypatch.setattr(builder, "options", dataclasses.replace(builder.options, sanitize_overflow=False))
 
 
 @pytest.fixture
