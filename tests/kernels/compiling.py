@@ -57,6 +57,12 @@ def resources(kernel):
     return {"name": kernel.name, **found, "wgmma": "wgmma" in kernel.asm["ptx"]}
 
 
+def report(kernels, first):
+    """A line of JSON for each. One that is not among the `first` was compiled again for other sizes."""
+    for key, kernel in kernels.items():
+        print(json.dumps(resources(kernel) | {"recompiled": key not in first}))
+
+
 def launch_all(dtype, head_dim, queries, past):
     q = torch.zeros(2, 4, queries, head_dim, dtype=dtype, requires_grad=True)
     k = torch.zeros(2, 4, past + queries, head_dim, dtype=dtype)
@@ -80,8 +86,7 @@ def main(capability, dtype, head_dim):
             launch_all(getattr(torch, dtype), int(head_dim), queries, past)
         for batch, length in (1, 1), (16, 1024), (128, 999):
             launch_decode(getattr(torch, dtype), int(head_dim), batch, length)
-    for key, kernel in kernels.items():
-        print(json.dumps(resources(kernel) | {"recompiled": key not in first}))
+    report(kernels, first)
 
 
 if __name__ == "__main__":

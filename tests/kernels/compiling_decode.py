@@ -1,7 +1,5 @@
 """Compile each architecture's decode step, and a converted model's kernels, for Hopper. Print their resources."""
 
-import json
-
 import torch
 
 from heedful.kernels.maps.grid import Grid
@@ -11,7 +9,7 @@ from heedful.kernels.prefill.chunk import Chunk
 from heedful.model.decoding import decode
 from heedful.model.pool import Pool
 from tests.definition import drain
-from tests.kernels.compiling import compiling_for, resources
+from tests.kernels.compiling import compiling_for, report
 from tests.kernels.test_decode import MODELS
 from tests.tiny import tiny_converted, tiny_lm
 
@@ -29,4 +27,4 @@ with compiling_for(90) as kernels:
     drain(
         new_trace("selective", heads, heads, 10.0, (q, q)).pooled("weights", [0, 1], Grid(range(128), range(128), 16))
     )
-print(json.dumps([resources(kernel) for kernel in kernels.values()]))
+report(kernels, kernels)

@@ -1,6 +1,5 @@
 """`python -m tests.kernels.compiling_maps 90 bfloat16 64`: as `compiling`, for the kernels of the maps."""
 
-import json
 import sys
 
 import torch
@@ -8,7 +7,7 @@ import torch
 from heedful.kernels.maps.grid import Grid
 from heedful.kernels.maps.op import new_trace
 from tests.definition import VIEWS, drain
-from tests.kernels.compiling import compiling_for, resources
+from tests.kernels.compiling import compiling_for, report
 
 
 def launch_all(dtype, head_dim, length, heads, start):
@@ -24,8 +23,7 @@ def main(capability, dtype, head_dim):
         first = set(kernels)
         for sizes in (1, [0], 0), (16, [2, 1], 1), (2500, [3], 2049):
             launch_all(getattr(torch, dtype), int(head_dim), *sizes)
-    for key, kernel in kernels.items():
-        print(json.dumps(resources(kernel) | {"recompiled": key not in first}))
+    report(kernels, first)
 
 
 if __name__ == "__main__":

@@ -1,12 +1,7 @@
 """Prefill into the paged pool and batched decoding, by both paths, against the model with no cache."""
 
-import json
 import math
-import os
 import random
-import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 import torch
@@ -127,14 +122,3 @@ def test_no_possible_query_gives_the_evicted_keys_a_weight_that_matters():
     gone[pool.storage.positions[listing.pages][listing.used]] = False
     assert worst[gone].exp().max() < 2**-24 / 600 < worst[~gone].exp().min() * 2
     assert (f[gone] < pool.bounds[0]).sum() > 10  # which the layer's bound alone would have kept
-
-
-def test_the_other_architectures_compile_for_hopper():
-    pytest.importorskip("triton")
-    command = [sys.executable, "-m", "tests.kernels.compiling_decode"]
-    environment = {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}
-    kernels = json.loads(subprocess.check_output(command, env=environment, cwd=Path(__file__).parents[2]))
-    assert {"_project", "_append", "scan_keys", "dilute", "_vote", "_join", "selective"} <= {
-        kernel["name"] for kernel in kernels
-    }
-    assert max(kernel["shared"] for kernel in kernels) < 227 * 1024

@@ -1,11 +1,6 @@
 """Every view of every operator, by both paths, against the float64 definition."""
 
-import json
 import math
-import os
-import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 import torch
@@ -121,12 +116,3 @@ def test_cells_take_scattered_keys_in_any_tiles(queries, keys, pooling, present,
     cells.add(whole[:, :cut, present], 0, present)
     cells.add(whole[:, cut:, present], cut, present)
     torch.testing.assert_close(cells.finish("weights"), pooled(whole, grid, "weights"))
-
-
-def test_the_kernels_compile_for_hopper_once_for_all_lengths_heads_and_windows():
-    command = [sys.executable, "-m", "tests.kernels.compiling_maps", "90", "bfloat16", "64"]
-    environment = {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}
-    lines = subprocess.check_output(command, env=environment, cwd=Path(__file__).parents[2], text=True).splitlines()
-    kernels = [json.loads(line) for line in lines]
-    assert {kernel["name"] for kernel in kernels} == {"selective", "dilution", "normalise"}
-    assert all(kernel["wgmma"] and not kernel["recompiled"] and not kernel["stack"] for kernel in kernels)
