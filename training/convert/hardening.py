@@ -56,7 +56,7 @@ def load(model: LanguageModel, weights: Sequence[dict[str, Tensor]], scale: floa
 def batches(model: LanguageModel, windows: Tensor) -> Sequence[Tensor]:
     """Of windows [rows, length], few enough at a time to keep their caches whole."""
     rows = min(tokens_at_once(model) // windows.shape[1], Reader(model).rows(windows.shape[1]))
-    return windows.to(model.device).split(max(1, rows))
+    return torch.split(windows.to(model.device), max(1, rows))
 
 
 def _histories(model: LanguageModel, windows: Tensor) -> Tensor:

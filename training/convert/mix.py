@@ -36,9 +36,9 @@ class Mix:
         window = self._inventor.plant(
             window, facts if kind == "text" else facts // 3, rng.random() < preset.copies, rng
         )
-        return opened(model, window[None])[0]
+        return opened(model, window)
 
 
 def opened(model: LanguageModel, windows: Tokens) -> Tokens:
-    """Windows [rows, length] that start with the model's BOS if it has one, and are as long as before."""
-    return windows if model.bos is None else np.insert(windows[:, :-1], 0, model.bos, axis=1)
+    """Windows [..., length] that start with the model's BOS if it has one, and are as long as before."""
+    return windows if model.bos is None else np.insert(windows[..., :-1], 0, model.bos, axis=-1)

@@ -37,7 +37,7 @@ THINGS = (
     *("code", "number", "answer", "token", "sign", "label", "ticket", "address", "motto", "favourite", "colour"),
     *("locker", "account", "signal", "nickname", "serial", "title", "order", "badge", "gift", "emblem", "reference"),
 )
-PASSAGE = 24, 64  # tokens in a far copy
+PASSAGE = 32, 128  # tokens in a far copy
 PER_FACT = 3  # a stranger's sentence is planted for every so many facts
 
 
@@ -47,7 +47,7 @@ class Fact(NamedTuple):
 
 
 def pick(choices: Sequence[T], rng: Generator) -> T:
-    return choices[rng.integers(len(choices))]
+    return choices[int(rng.integers(len(choices)))]
 
 
 class Inventor:

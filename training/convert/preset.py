@@ -21,16 +21,16 @@ class Shares(Config):
 
 
 class ConvertPreset(Preset):
-    schedule: Schedule = Schedule(steps=2400, warmup=20, decay=0.7, clip=0.01, validate_every=800, save_every=800)
+    schedule: Schedule = Schedule(steps=1500, warmup=20, decay=0.7, clip=0.01, validate_every=500, save_every=500)
     keep: float = Field(default=0.1, gt=0, lt=1)  # the share of the cache's bytes, at the end of a window
     context: int = Field(default=CONTEXT, ge=SHORTEST)  # tokens in a window
     batch_tokens: PositiveInt = 16384
-    selector: SelectorConfig = SelectorConfig(size=16, hidden=64, cutoff=0.25)  # as served
+    selector: SelectorConfig = SelectorConfig(size=16, hidden=64, cutoff=0.0625)  # as served
     soft_cutoff: PositiveFloat = 5.0  # in training
     lasts: PositiveFloat = 2.0  # the history, in training's units, up to which the served model will hold a key
     mix: Shares = Shares()
     facts_every: PositiveInt = 1024  # tokens, on average
-    copies: float = Field(default=0.15, ge=0, le=1)  # the share of windows that repeat a passage from far back
+    copies: float = Field(default=0.4, ge=0, le=1)  # the share of windows that repeat a passage from far back
     conversations: PositiveInt = 768  # that the model writes to train on
     matrix_lr: PositiveFloat = 2e-3
     weight_decay: NonNegativeFloat = 0.3  # of the matrices

@@ -1,12 +1,12 @@
 """From a pretrained model and files of text to an adapter and its report."""
 
-import gc
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 import torch
 
+from heedful.model.devices import release_memory
 from heedful.model.errors import InputError
 from heedful.model.lm import LanguageModel
 from heedful.training.convert.code import source_tokens
@@ -14,6 +14,7 @@ from heedful.training.convert.conversations import NewEngine, write_threads
 from heedful.training.convert.mix import Mix, opened
 from heedful.training.convert.preset import CONTEXT, ConvertPreset
 from heedful.training.convert.recipe import ConvertRecipe
+from heedful.training.convert.twins import with_selectors
 from heedful.training.evals import conversion_report, needle, probes
 from heedful.training.evals.conversion import Report
 from heedful.training.evals.texts import Texts
@@ -55,7 +56,7 @@ def convert(
         train(recipe, out)
         converted = recipe.converted
         del recipe
-        _release_memory()
+        release_memory()
         report = conversion_report.measure(converted, new_engine, texts, preset.context, preset.valid_windows, TRIALS)
     except torch.OutOfMemoryError:
         advice = "set recompute=true, or lower batch_tokens, which can go down to one window, or else context"
@@ -72,8 +73,7 @@ def set_up(
     valid: Sequence[Path] | None,
 ) -> tuple[ConvertRecipe, Texts]:
     """The recipe, and the text for the report. That is half of what is held out, and the other half fits `keep`."""
-    if set(original.config.operators) != {"softmax"}:
-        raise InputError("only a model whose layers all have softmax attention can be converted")
+    with_selectors(original, preset.selector)  # refuses a model that can't have them, before any slow work
     corpus, tokenizer = prepare(data, valid, original.tokenizer), original.tokenizer
     text, held = _split(corpus, preset, may_borrow=not valid)
     texts = Texts([tokenizer.decode(window.tolist()) for window in held[1::2]])
@@ -84,7 +84,7 @@ def set_up(
     threads = []
     if preset.mix.chat and tokenizer.chat_template:
         threads = write_threads(original, new_engine, text, code, preset.conversations, preset.context, held_out=False)
-        _release_memory()
+        release_memory()
     mix = Mix(original, preset, text, code, threads)
     print("windows:", ", ".join(f"{share:.0%} {kind}" for kind, share in mix.shares.items()), flush=True)
     mark = digest([corpus.digest.encode(), original.origin.fingerprint.encode() if original.origin else b""])
@@ -104,9 +104,3 @@ def _split(corpus: Corpus, preset: ConvertPreset, may_borrow: bool) -> tuple[Tok
                 f"{FEWEST_HELD * length:,} to hold out: bring more, or lower context with --set"
             )
     return text, probes.spread(held, length, max(FEWEST_HELD, 2 * preset.valid_windows))
-
-
-def _release_memory() -> None:
-    """An engine's pool, or a graph's, is large and is held by a cycle."""
-    gc.collect()
-    torch.cuda.empty_cache()

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 HEAD_START = 2.5  # the first goal over the last: a key that dies too early gets no gradient to say so
 DESCENT = 0.25  # the share of the steps over which the goal falls
-FIRST_WEIGHT = 0.05
+FIRST_WEIGHT = 0.1
 SMOOTHING, PROPORTIONAL, INTEGRAL = 0.2, 2.0, 0.03
 REACH = 9.0  # the integral moves the weight by at most exp(REACH), either way
 

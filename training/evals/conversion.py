@@ -81,7 +81,8 @@ def gap(reader: Reader, known: Known) -> Gap:
     targets = pad(ids[:, 1:], (0, 1)).to(model.device)
     scored = pad(scored[:, 1:], (0, 1)).to(model.device)
     for rows in torch.arange(len(ids)).split(reader.rows(length)):
-        some, cache, pieces = slice(int(rows[0]), int(rows[-1]) + 1), reader.new_cache(length), []
+        some, cache = slice(int(rows[0]), int(rows[-1]) + 1), reader.new_cache(length)
+        pieces: list[Tensor] = []
         for stop in marks:
             pieces += reader.read(ids[some, cache.length : stop], cache)
             cache.evict()

@@ -31,7 +31,7 @@ def measure(
     baselines: bool = False,
     curve: bool = False,
 ) -> Report:
-    """The baselines get as many bytes as the converted model holds at the end of the windows of text."""
+    """The baselines get as many bytes as the converted model holds on the text, rounded up to a whole percent."""
     original = without_selectors(converted)
     known = conversion.study(original, probes.build(original, new_engine, texts, length, windows))
 
@@ -41,7 +41,7 @@ def measure(
 
     results = {"original": Result(gaps={}, retrieval=conversion.retrieval(Reader(original), texts, length, trials))}
     results["converted"] = result(Reader(converted))
-    rules, share = BASELINES if baselines else {}, results["converted"].gaps["text"].share
+    rules, share = BASELINES if baselines else {}, math.ceil(100 * results["converted"].gaps["text"].share) / 100
     results |= {name: result(rule(original, slots=math.ceil(share * length))) for name, rule in rules.items()}
     curves: dict[str, Iterable[Reader]] = {}
     if curve:
