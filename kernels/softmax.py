@@ -56,7 +56,7 @@ def softmax_attention(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
 def blocks_pay(q: Tensor, k: Tensor) -> bool:
     (_, heads, queries, head_dim), (_, kv_heads, keys, _) = q.shape, k.shape
     is_large = queries > 16 and head_dim >= 64 and min(queries * heads // kv_heads, BLOCK) * keys * head_dim >= SMALLEST
-    return is_large and torch.get_num_threads() <= MOST_THREADS
+    return is_large and not torch.compiler.is_compiling() and torch.get_num_threads() <= MOST_THREADS
 
 
 def _by_blocks(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
