@@ -18,6 +18,7 @@ from triton.runtime.jit import JITFunction
 
 from heedful.kernels.selective.op import selective
 from heedful.model.decoding import decode
+from heedful.model.fused_decoding import MOST_FUSED
 from heedful.model.pool import Pool
 from heedful.ops import dilution_attention
 from tests.kernels.harness import on_path
@@ -80,7 +81,8 @@ def launch_decode(dtype, head_dim, batch, length):
 def main(capability, dtype, head_dim):
     with compiling_for(int(capability)) as kernels:
         launch_all(getattr(torch, dtype), int(head_dim), 301, 5000)
-        launch_decode(getattr(torch, dtype), int(head_dim), 3, 100)
+        for batch in 3, MOST_FUSED + 1:  # past it, the linear maps take other kernels
+            launch_decode(getattr(torch, dtype), int(head_dim), batch, 100)
         first = set(kernels)
         for queries, past in (1, 0), (1, 1), (16, 32), (302, 7), (2500, 0):
             launch_all(getattr(torch, dtype), int(head_dim), queries, past)
