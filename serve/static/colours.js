@@ -21,11 +21,12 @@ function ramp(stops) {
 }
 
 /** {name, share: from a value to 0…1, ticks: the words at even steps along the colour bar}. */
-export function scaleFor({ view, key_length }, tile) {
+export function scaleFor({ view, key_length, eviction_bounds }, tile) {
   if (view !== "history") return weightScale(key_length);
   let [low, high] = [Infinity, -Infinity];
   tile.forEach((value) => ([low, high] = [Math.min(low, value), Math.max(high, value)]));
-  return low < high ? historyScale(low, high) : historyScale(0, 1);
+  const unit = Math.min(1, ...eviction_bounds.filter(Boolean)); // a converted model's keys can die well below 1
+  return low < high ? historyScale(low, high, unit) : historyScale(0, 1, 1);
 }
 
 /** Logarithmic, and deep enough to show weight spread evenly. It depends on the length alone, so maps compare. */
@@ -35,9 +36,9 @@ function weightScale(length) {
   return { name: "weight", ticks, share: (value) => clamp(1 + Math.log10(value) / decades, 0, 1) };
 }
 
-/** Linear near 0 and logarithmic beyond, since selective history runs into the thousands and dilution's is signed. */
-function historyScale(low, high) {
-  const [from, span] = [Math.asinh(low), Math.asinh(high) - Math.asinh(low)];
-  const ticks = [0, 0.5, 1].map((share) => precise(Math.sinh(from + share * span)));
-  return { name: "history", ticks, share: (value) => clamp((Math.asinh(value) - from) / span, 0, 1) };
+/** Linear up to `unit` and logarithmic beyond: selective history runs into the thousands, and dilution's is signed. */
+function historyScale(low, high, unit) {
+  const [from, span] = [Math.asinh(low / unit), Math.asinh(high / unit) - Math.asinh(low / unit)];
+  const ticks = [0, 0.5, 1].map((share) => precise(unit * Math.sinh(from + share * span)));
+  return { name: "history", ticks, share: (value) => clamp((Math.asinh(value / unit) - from) / span, 0, 1) };
 }
