@@ -222,9 +222,9 @@ def test_validation_text_inside_the_data_is_not_trained_on(corpus, tmp_path, cap
     assert f"{len(corpus.read_text()):,} characters to train on, 27 to validate on" in capsys.readouterr().out
 
 
-@pytest.mark.parametrize("field", ["model.width", "batch_tokens"])
+@pytest.mark.parametrize("field", ["model.context", "batch_tokens"])
 def test_a_size_that_no_memory_holds_is_explained(corpus, tmp_path, capsys, field):
-    assert main(command(corpus, tmp_path / "run", f"{field}={10**15}")) == 1
+    assert main(command(corpus, tmp_path / "run", "model.positions=learned", f"{field}={10**15}")) == 1
     assert "cpu is out of memory" in capsys.readouterr().err
 
 
