@@ -69,6 +69,4 @@ def _converted(folder: Path) -> bytes:
         tokenizer: Any = AutoTokenizer.from_pretrained(folder, trust_remote_code=False, local_files_only=True)
         return str(tokenizer.backend_tokenizer.to_str()).encode()
     except Exception as error:  # whatever a damaged file leads to
-        raise InputError(
-            f"the tokenizer files in {folder} are of an older form and fail to convert: {error}"
-        ) from None
+        raise InputError(f"the tokenizer files in {folder} are of an older form and fail to convert: {error}") from None
