@@ -17,7 +17,7 @@ LOG2E = tl.constexpr(math.log2(math.e))
 INTERPRETED = tl.constexpr(triton.knobs.runtime.interpret)
 PAD = 128  # buffers are padded to this many rows, which every tile size divides
 LENGTHS = (  # kernel arguments that change from call to call
-    "queries", "past", "chunk", "chunks", "width", "stride", "stretch", "whole", "room", "lag", "layer",
+    "queries", "past", "chunk", "chunks", "width", "stride", "stretch", "whole", "lag", "layer",
     "splits", "batch",
 )  # fmt: skip
 ROOMY = 200 * 1024  # bytes of shared memory from which a card takes the tiles that were tuned on Hopper

@@ -182,10 +182,6 @@ class Engine:
                 with contextlib.suppress(InputError):  # the pool is too small for it, so no request will get this far
                     self.submit(prompt, max_new_tokens=min(2, self.max_context - length), **asks).result()
 
-    def drain(self, seconds: float) -> bool:
-        """Refuse new requests, give the others `seconds` to end, and close. Returns whether they all did."""
-        return self._worker.drain(seconds)
-
     def close(self) -> None:
         """End every request with an error, after the turn in hand."""
         self._worker.close()

@@ -12,7 +12,6 @@ import threading
 import time
 import weakref
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import CancelledError
 
 from heedful.model.errors import InputError, is_out_of_memory
 from heedful.model.lm import LanguageModel
@@ -48,7 +47,6 @@ class Worker:
         self.scheduler = Scheduler(*runner.new_pages(), runner.pace, max_queue, self._unfit.append)
         self.stopped: str | None = None  # why it runs no more jobs
         self.watchers: list[Callable[[Timing], None]] = []
-        self._draining = False
         self._changed = threading.Condition()  # guards the scheduler
         self._ahead: Launched | None = None
         self._check_at = 0.0  # when to look next for jobs that were cancelled or abandoned
@@ -58,8 +56,8 @@ class Worker:
     def add(self, *jobs: Job, queue_freely: bool = False) -> None:
         release_team()  # the caller's, from loading the model
         with self._changed:
-            if self.stopped or self._draining:
-                raise UnavailableError(self.stopped or "the engine is shutting down")
+            if self.stopped:
+                raise UnavailableError(self.stopped)
             self.scheduler.add(*jobs, queue_freely=queue_freely)
             for job in jobs:
                 job.alert, job.watchers = self._alerted, self.watchers
@@ -89,18 +87,6 @@ class Worker:
             with self._changed:
                 self.watchers, self.scheduler.counts = watchers, counts
                 self.scheduler.prefixes.forget()
-
-    def drain(self, seconds: float) -> bool:
-        with self._changed:
-            self._draining = True
-            futures = [job.future for job in (*self.scheduler.waiting, *self.scheduler.running)]
-        deadline = time.monotonic() + seconds
-        for future in futures:
-            with contextlib.suppress(CancelledError, TimeoutError):
-                future.exception(max(deadline - time.monotonic(), 0))
-        ended = all(future.done() for future in futures)
-        self.close()
-        return ended
 
     def close(self) -> None:
         with self._changed:

@@ -1,7 +1,6 @@
 """What the routes ask of the engine beyond plain generation."""
 
 import asyncio
-import threading
 
 import pytest
 import torch
@@ -130,24 +129,6 @@ def test_a_dead_engine_says_so_and_ends_the_requests_that_wait(monkeypatch):
         with pytest.raises(UnavailableError, match="died"):
             attempt()
     assert not engine.alive
-
-
-def test_draining_refuses_newcomers_and_waits_for_the_rest_within_its_limit():
-    model = Scripted("a")
-    gate, engine = Gate(model), Engine(model)
-    gate.shut()
-    job, ended = engine.submit("go", max_new_tokens=20), []
-    (draining := threading.Thread(target=lambda: ended.append(engine.drain(30)))).start()
-    wait_until(lambda: engine._worker._draining)
-    with pytest.raises(UnavailableError, match="shutting down"):
-        engine.submit("go")
-    gate.open()
-    draining.join()
-    assert ended == [True] and job.result().text == "a" * 20
-
-    engine = Engine(Scripted("a"))
-    unread = engine.start(engine.prepare("go", Options(), streamed=True))
-    assert not engine.drain(0.05) and isinstance(unread.future.exception(), UnavailableError)
 
 
 def test_models_split_a_budget_by_the_cost_of_a_context(monkeypatch):
