@@ -16,7 +16,7 @@ class Mix:
         self, model: LanguageModel, preset: ConvertPreset, text: Tokens, code: Tokens, threads: list[Thread]
     ) -> None:
         self._model, self._preset, self._threads = model, preset, threads
-        self._tokens, self._inventor = {"text": text, "code": code}, Inventor(model.tokenizer, text)
+        self._tokens, self.inventor = {"text": text, "code": code}, Inventor(model.tokenizer, text)
         present = {"text": True, "code": len(code) >= preset.context, "chat": bool(threads)}
         shares = {kind: share for kind, share in preset.mix if share and present[kind]}
         self.shares = {kind: share / sum(shares.values()) for kind, share in shares.items()}
@@ -30,12 +30,10 @@ class Mix:
         model, preset = self._model, self._preset
         facts = rng.poisson(preset.context / preset.facts_every)
         if kind == "chat":
-            recalls = [recalling(self._inventor.fact(rng), rng) for _ in range(facts // 2)]
+            recalls = [recalling(self.inventor.fact(rng), rng) for _ in range(facts // 2)]
             return np.array(weave(model, self._threads, preset.context, rng, recalls)[0], np.int64)
         (window,) = batches.draw(self._tokens[kind], 1, preset.context, rng)
-        window = self._inventor.plant(
-            window, facts if kind == "text" else facts // 3, rng.random() < preset.copies, rng
-        )
+        window = self.inventor.plant(window, facts if kind == "text" else facts // 3, rng.random() < preset.copies, rng)
         return opened(model, window)
 
 

@@ -38,12 +38,14 @@ THINGS = (
     *("locker", "account", "signal", "nickname", "serial", "title", "order", "badge", "gift", "emblem", "reference"),
 )
 PASSAGE = 32, 128  # tokens in a far copy
+APART = 80  # tokens between opening facts, at most
 PER_FACT = 3  # a stranger's sentence is planted for every so many facts
 
 
 class Fact(NamedTuple):
     subject: str  # enough to ask for it by
     sentence: str
+    value: str
 
 
 def pick(choices: Sequence[T], rng: Generator) -> T:
@@ -67,7 +69,7 @@ class Inventor:
         form = pick(FORMS, rng)
         slots = {"name": self._name(rng), "thing": pick(THINGS, rng), "word": other}
         subject = " and ".join(text for slot, text in slots.items() if f"{{{slot}}}" in form)
-        return Fact(subject, form.format(value=value, **slots))
+        return Fact(subject, form.format(value=value, **slots), value)
 
     def plant(self, window: Tokens, facts: int, copies: bool, rng: Generator) -> Tokens:
         """A window as long as before, with each fact in it twice. With `copies`, one of its passages comes again."""
@@ -85,6 +87,17 @@ class Inventor:
             inserts.append((self._sentence_start(window, int(rng.integers(room // 2, room))), passage))
         places = np.array([place for place, string in inserts for _ in string], np.int64)
         return np.insert(window, places, [token for _, string in inserts for token in string])[:length]
+
+    def open_with_facts(self, window: Tokens, rng: Generator) -> tuple[Tokens, list[int]]:
+        """A window with facts in its first eighth, and the position of each one's value: of its last token."""
+        length, marks, place = len(window), list[int](), 0
+        while place < length // 8:
+            fact, start = self.fact(rng), max(place, self._sentence_start(window, place + APART))
+            told = fact.sentence[: fact.sentence.rindex(fact.value) + len(fact.value)]
+            marks.append(start + len(self._encode(" ", told)) - 1)
+            string = self._encode(" ", fact.sentence)
+            window, place = np.insert(window, start, string), start + len(string)
+        return window[:length], marks
 
     def _name(self, rng: Generator) -> str:
         """The start of one word and the ends of others."""

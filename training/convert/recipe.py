@@ -87,10 +87,8 @@ class ConvertRecipe(Recipe):
 
     def _harden(self) -> float:
         if self._share is None:
-            weights, scale = [learner.served() for learner in self._learners], self.preset.selector.cutoff
-            self._share = hardening.fit(
-                self.converted, weights, self._valid, self.preset.keep, scale / self.preset.lasts
-            )
+            weights = [learner.served() for learner in self._learners]
+            self._share = hardening.harden(self.converted, weights, self._valid, self._mix.inventor, self.preset)
         return self._share
 
     def _accumulate(self, windows: Tensor, memory_weight: Tensor) -> Tensor:

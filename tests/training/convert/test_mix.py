@@ -27,7 +27,7 @@ def test_planting_keeps_the_length_and_the_vocabulary(text, seed, length, count,
 @pytest.mark.parametrize("seed", range(8))
 def test_a_fact_is_planted_twice(text, seed):
     inventor, (tokenizer, tokens) = planting.Inventor(*text), text
-    fact = planting.Fact("it", "Its number was 5710.")
+    fact = planting.Fact("it", "Its number was 5710.", "5710")
     inventor.fact = lambda rng: fact
     window = inventor.plant(tokens[:1000], 1, False, np.random.default_rng(seed))
     assert tokenizer.decode(window.tolist()).count(fact.sentence) == 2
@@ -57,3 +57,11 @@ def test_conversations_are_written_once_and_woven_in_order(original):
     ids, turns = conversations.weave(original, threads, 3000, np.random.default_rng(0), [recall])
     assert ids == original.encode_chat(conversations.messages(turns))[:3000] and len(ids) == 3000
     assert turns.index(recall[0]) < turns.index(recall[1])
+
+
+def test_opening_facts_are_marked_at_the_end_of_their_values(text):
+    inventor, (tokenizer, tokens) = planting.Inventor(*text), text
+    inventor.fact = lambda rng: planting.Fact("it", "It is 5710, by the way.", "5710")
+    window, marks = inventor.open_with_facts(tokens[:2000], np.random.default_rng(0))
+    assert len(window) == 2000 and len(marks) > 2 and marks[-1] < 400
+    assert all(tokenizer.decode(window[: mark + 1].tolist()).endswith("It is 5710") for mark in marks)

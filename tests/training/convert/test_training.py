@@ -3,6 +3,7 @@ import torch
 from torch.nn.functional import kl_div
 
 import heedful
+from heedful.model.lm_config import SelectorConfig
 from heedful.training.convert import divergence, hardening, run, steering
 from heedful.training.convert.student import learners
 from heedful.training.convert.twins import with_selectors, without_selectors
@@ -75,3 +76,19 @@ def test_training_lowers_the_divergence_at_the_share_asked_for(llama, book, devi
     after = recipe.validate()
     assert after["valid loss"] < 0.95 * before["valid loss"]
     assert 0.28 < before["cache share"] <= 0.3 and 0.28 < after["cache share"] <= 0.3
+
+
+@torch.no_grad()
+@pytest.mark.parametrize(("life", "is_saved"), [(1000, True), (150, True), (50, False)])
+def test_only_a_layer_that_nearly_keeps_the_facts_is_slowed(original, life, is_saved):
+    model = with_selectors(original, SelectorConfig(size=1, hidden=1, cutoff=1.0)).place(original.device)
+    for selector in model.selectors():  # every vote is 1 / life
+        for weight in (selector.ballot.weight, selector.rate.weight):
+            weight.zero_()
+        selector.ballot.bias.fill_(life**-0.5), selector.rate.bias.fill_(9)
+    ids, marks = torch.randint(300, (2, 256)), (torch.arange(256) == 9).expand(2, -1)
+    hardening.load(model, hardening.reprieve(model, ids, marks, most=2.5), 1)
+    model(ids, cache := model.new_cache(256))
+    history = cache.layers[0].history[0, 9].item()
+    assert (history <= 1) == is_saved
+    assert history == pytest.approx(1 / hardening.MARGIN if life == 150 else 246 / life, rel=0.02)
