@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 from heedful.model.errors import InputError
-from heedful.model.textfile import decode_text
+from heedful.model.text.textfile import decode_text
 
 
 def given_text(argument: str | None, file: Path | None, *, advice: str, example: str) -> str:

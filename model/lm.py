@@ -21,7 +21,7 @@ from heedful.model.rope import rotation
 from heedful.model.selector import Selector
 from heedful.model.sight import Sight
 from heedful.model.steps import Pass, Step
-from heedful.model.tokenizer import Tokenizer
+from heedful.model.text.tokenizer import Tokenizer
 
 
 class Block(nn.Module):

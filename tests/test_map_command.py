@@ -12,7 +12,7 @@ from PIL import Image
 import heedful
 from heedful.cli import main
 from heedful.kernels.maps.grid import Grid
-from heedful.model.pool import page_bytes
+from heedful.model.paged.pool import page_bytes
 from heedful.serve.maps import picture
 from heedful.serve.maps.labels import label
 from heedful.serve.maps.store import BUDGETS

@@ -6,7 +6,7 @@ import torch
 
 from heedful.model.lm import LanguageModel
 from heedful.model.lm_config import LMConfig, SelectorConfig
-from heedful.model.tokenizer import Tokenizer
+from heedful.model.text.tokenizer import Tokenizer
 
 TEXT = [
     "The red lantern glows at the harbour gate, and the owls hunt at dusk.",

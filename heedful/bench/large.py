@@ -8,8 +8,8 @@ import torch
 from heedful.bench.engine import NEW, K, beside_a_stream, rates, warm_engine
 from heedful.model.lm import LanguageModel
 from heedful.model.lm_config import LMConfig, Operator
-from heedful.model.pool import page_bytes
-from heedful.model.tokenizer import Tokenizer
+from heedful.model.paged.pool import page_bytes
+from heedful.model.text.tokenizer import Tokenizer
 from heedful.serve.engine.engine import Engine
 from heedful.serve.engine.options import Options
 

@@ -8,7 +8,7 @@ from heedful.model.errors import InputError
 from heedful.options import Groups, add_training
 
 if TYPE_CHECKING:
-    from heedful.model.tokenizer import Tokenizer
+    from heedful.model.text.tokenizer import Tokenizer
 
 TEXTS = "text or JSON Lines files, folders, or .zip and .tar archives"
 
@@ -56,6 +56,6 @@ def run(args: Namespace) -> None:
 def named_tokenizer(source: str) -> "Tokenizer":
     """What --tokenizer means: `open_tokenizer`, or a shipped language model's."""
     from heedful.loading import WEIGHTS, shipped
-    from heedful.model.tokenizer_files import open_tokenizer
+    from heedful.model.text.tokenizer_files import open_tokenizer
 
     return open_tokenizer(WEIGHTS / source if source in shipped("language model") else source)

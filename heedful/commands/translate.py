@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from heedful.model.errors import InputError
-from heedful.model.textfile import decode_text
+from heedful.model.text.textfile import decode_text
 from heedful.options import Groups, add_device, load_model
 from heedful.texts import refuse_file_name
 

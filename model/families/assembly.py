@@ -15,7 +15,7 @@ from heedful.model.errors import InputError
 from heedful.model.families.family import Family
 from heedful.model.lm import LanguageModel
 from heedful.model.lm_config import LMConfig
-from heedful.model.tokenizer_files import open_tokenizer
+from heedful.model.text.tokenizer_files import open_tokenizer
 
 FLOATS = torch.float64, torch.float32, torch.bfloat16, torch.float16
 

@@ -11,8 +11,8 @@ from heedful.model.errors import InputError
 from heedful.model.families import gpt2
 from heedful.model.families.family import Family, Parts, read_shards, rename, require
 from heedful.model.lm_config import LMConfig, Operator
-from heedful.model.tokenizer import Tokenizer
-from heedful.model.tokenizer_files import open_tokenizer
+from heedful.model.text.tokenizer import Tokenizer
+from heedful.model.text.tokenizer_files import open_tokenizer
 
 GPT2_TOKENIZER, GPT2_TOKENS, GPT2_PADDED = "openai-community/gpt2", 50_257, 50_304
 END_OF_TEXT = GPT2_TOKENS - 1

@@ -11,8 +11,8 @@ from torch import Tensor
 from heedful.model.checkpoint import WEIGHTS, read_json, read_tensors
 from heedful.model.errors import InputError
 from heedful.model.lm_config import LMConfig
-from heedful.model.tokenizer import Tokenizer
-from heedful.model.tokenizer_files import tokenizer_in
+from heedful.model.text.tokenizer import Tokenizer
+from heedful.model.text.tokenizer_files import tokenizer_in
 
 INDEX = f"{WEIGHTS}.index.json"
 

@@ -12,7 +12,7 @@ from heedful.model.checkpoint import read_json
 from heedful.model.config import Nullable
 from heedful.model.errors import InputError
 from heedful.model.families.family import Family, Parts, rename, require
-from heedful.model.tokenizer import Tokenizer
+from heedful.model.text.tokenizer import Tokenizer
 
 NEUTRAL: dict[str, list[Any]] = {  # fields that change the results, each with the values that don't
     "quantization_config": [],

@@ -7,7 +7,7 @@ from heedful.model import checkpoint
 from heedful.model.errors import InputError
 from heedful.model.families.family import Family, Parts
 from heedful.model.lm_config import LMConfig
-from heedful.model.tokenizer import Tokenizer
+from heedful.model.text.tokenizer import Tokenizer
 
 
 class Native(Family):

@@ -9,7 +9,7 @@ from heedful.kernels.decode.storage import PAGE
 from heedful.model.devices import host_memory
 from heedful.model.errors import InputError
 from heedful.model.lm import LanguageModel
-from heedful.model.pool import page_bytes
+from heedful.model.paged.pool import page_bytes
 from heedful.serve.engine.limits import MAX_CONTEXT
 
 GIB = 2**30

@@ -12,10 +12,10 @@ import torch
 from torch import Tensor
 
 from heedful.kernels import inputs
-from heedful.model.decoding import decode
 from heedful.model.devices import upload
 from heedful.model.lm import LanguageModel
-from heedful.model.pool import Pool
+from heedful.model.paged.decoding import decode
+from heedful.model.paged.pool import Pool
 from heedful.serve.engine.graphs import Graph
 from heedful.serve.engine.job import Job
 from heedful.serve.engine.results import Attended, Token

@@ -7,7 +7,7 @@ from typing import Any, Self, overload
 
 from heedful.model.errors import InputError
 from heedful.model.lm import LanguageModel
-from heedful.model.tokenizer import SEAM
+from heedful.model.text.tokenizer import SEAM
 from heedful.serve.engine.budget import GIB, cache_budgets, context_limit
 from heedful.serve.engine.job import Job
 from heedful.serve.engine.limits import DEFAULT_NEW_TOKENS, MAX_CONTEXT

@@ -11,11 +11,11 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from heedful.kernels import inputs
-from heedful.model.decoding import packed_maps
 from heedful.model.devices import upload
 from heedful.model.lm import LanguageModel
-from heedful.model.paged_slots import PagedSlots
-from heedful.model.pool import Pool
+from heedful.model.paged.decoding import packed_maps
+from heedful.model.paged.pool import Pool
+from heedful.model.paged.slots import PagedSlots
 from heedful.model.steps import Step
 from heedful.serve.engine.graphs import Graph
 from heedful.serve.engine.job import Job
@@ -75,7 +75,7 @@ class Prefiller:
         return model.embed(given[None, 3:], step), step
 
     def _open_fused(self, given: Tensor, pasts: Sequence[int]) -> tuple[Tensor, Step]:
-        from heedful.model.fused_prefill import FusedPrefill
+        from heedful.model.paged.fused_prefill import FusedPrefill
 
         step = FusedPrefill(self._pool, given[:3], len(given) - 3, pasts, self._skip)
         return self._model.embed(given[3:], step), step

@@ -10,7 +10,7 @@ import torch
 from heedful.kernels.decode.storage import PAGE
 from heedful.model.errors import InputError
 from heedful.model.lm import LanguageModel
-from heedful.model.pool import Pool, page_bytes
+from heedful.model.paged.pool import Pool, page_bytes
 from heedful.serve.engine.decoder import Decoder, Launched
 from heedful.serve.engine.job import Job
 from heedful.serve.engine.limits import MAX_RUNNING, MAX_RUNNING_CONVERTED

@@ -12,7 +12,7 @@ from starlette.types import Message
 
 from heedful.model.base import Model
 from heedful.model.errors import InputError, describe
-from heedful.model.textfile import decode_text
+from heedful.model.text.textfile import decode_text
 from heedful.model.translation.base import Translator
 from heedful.model.translation.document import Document
 from heedful.model.translation.languages import detect, name_of

@@ -8,7 +8,7 @@ from itertools import accumulate
 
 import numpy as np
 
-from heedful.model.tokenizer import Tokenizer
+from heedful.model.text.tokenizer import Tokenizer
 from heedful.serve.engine.detokenizer import Detokenizer, spell
 from heedful.serve.engine.job import Job
 from heedful.serve.engine.results import Generation, Token

@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 from pydantic import ConfigDict, Field
 
-from heedful.model.tokenizer import Tokenizer
+from heedful.model.text.tokenizer import Tokenizer
 from heedful.serve.engine.detokenizer import spell
 from heedful.serve.engine.options import Options
 from heedful.serve.engine.results import Generation, Token

@@ -8,7 +8,7 @@ from pydantic import Field, StrictInt, model_validator
 
 from heedful.model.base import Model
 from heedful.model.errors import InputError
-from heedful.model.tokenizer import SEAM
+from heedful.model.text.tokenizer import SEAM
 from heedful.serve.engine.detokenizer import spell
 from heedful.serve.engine.engine import Engine
 from heedful.serve.engine.options import Options

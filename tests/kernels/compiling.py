@@ -17,9 +17,9 @@ from triton.backends.compiler import GPUTarget
 from triton.runtime.jit import JITFunction
 
 from heedful.kernels.selective.op import selective
-from heedful.model.decoding import decode
-from heedful.model.fused_decoding import MOST_FUSED
-from heedful.model.pool import Pool
+from heedful.model.paged.decoding import decode
+from heedful.model.paged.fused_decoding import MOST_FUSED
+from heedful.model.paged.pool import Pool
 from heedful.ops import dilution_attention
 from tests.kernels.harness import on_path
 from tests.tiny import tiny_lm

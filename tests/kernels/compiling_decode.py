@@ -6,8 +6,8 @@ from heedful.kernels.maps.grid import Grid
 from heedful.kernels.maps.op import new_trace
 from heedful.kernels.prefill import selecting
 from heedful.kernels.prefill.chunk import Chunk
-from heedful.model.decoding import decode
-from heedful.model.pool import Pool
+from heedful.model.paged.decoding import decode
+from heedful.model.paged.pool import Pool
 from tests.definition import drain
 from tests.kernels.compiling import compiling_for, report
 from tests.kernels.test_decode import MODELS

@@ -9,9 +9,9 @@ from heedful.kernels.maps.grid import Grid
 from heedful.kernels.maps.op import new_trace
 from heedful.kernels.maps.trace import ALIVE
 from heedful.kernels.selective import reference
-from heedful.model.decoding import decode
-from heedful.model.paged_slots import PagedSlots
-from heedful.model.pool import page_bytes
+from heedful.model.paged.decoding import decode
+from heedful.model.paged.pool import page_bytes
+from heedful.model.paged.slots import PagedSlots
 from tests.definition import drain, pooled
 from tests.kernels.harness import DEVICE, PATHS, error, on_path
 from tests.kernels.test_decode import prefill, scattered_pool
@@ -69,7 +69,7 @@ def test_a_ragged_padded_batch_decodes_as_the_full_pass(path, dtype, size, evict
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 @torch.inference_mode()
 def test_padded_fused_chunks_give_the_full_pass_and_keep_just_the_keys_under_the_cutoff():
-    fused = pytest.importorskip("heedful.model.fused_prefill", exc_type=ImportError)
+    fused = pytest.importorskip("heedful.model.paged.fused_prefill", exc_type=ImportError)
     model, ids = tiny_converted(size=5, cutoff=2.0, **SMALL).to(DEVICE), text(150)
     pool, expected = scattered_pool(model, 1, 192), model.features(ids[None])[0]
     for start, stop, padding in (0, 71, 57), (71, 150, 3):

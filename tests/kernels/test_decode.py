@@ -7,9 +7,9 @@ import pytest
 import torch
 
 from heedful.kernels.selective import reference
-from heedful.model.decoding import decode
-from heedful.model.paged_slots import PagedSlots
-from heedful.model.pool import Pool
+from heedful.model.paged.decoding import decode
+from heedful.model.paged.pool import Pool
+from heedful.model.paged.slots import PagedSlots
 from tests.definition import defined
 from tests.kernels.harness import DEVICE, PATHS, error, on_path
 from tests.tiny import FOREIGN, tiny_lm

@@ -8,9 +8,9 @@ from tests.tiny import tiny_lm
 pytest.importorskip("triton")
 
 from heedful.kernels.prefill.copying import copy_pages
-from heedful.model.fused_prefill import FusedPrefill
-from heedful.model.paged_slots import PagedSlots
-from heedful.model.pool import Pool
+from heedful.model.paged.fused_prefill import FusedPrefill
+from heedful.model.paged.pool import Pool
+from heedful.model.paged.slots import PagedSlots
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 SHAPES = [

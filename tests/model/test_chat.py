@@ -1,8 +1,8 @@
 import pytest
 
 from heedful import InputError
-from heedful.model.tokenizer import Tokenizer
-from heedful.model.tokenizer_files import open_tokenizer
+from heedful.model.text.tokenizer import Tokenizer
+from heedful.model.text.tokenizer_files import open_tokenizer
 from tests.foreign import SETTINGS, tokenizer_json
 
 HELLO = [{"role": "user", "content": "Hello"}]

@@ -61,7 +61,7 @@ def test_without_the_hub_it_works_on_ids_and_never_samples_padding(tmp_path, mon
     def unreachable(*_):
         raise InputError("the hub did not answer")
 
-    monkeypatch.setattr("heedful.model.tokenizer_files.fetch", unreachable)
+    monkeypatch.setattr("heedful.model.text.tokenizer_files.fetch", unreachable)
     save_dilution(tmp_path, 50_304, attention="selective")
     model = heedful.load(tmp_path)
     assert (model.bos, model.end_tokens) == (50_256, {50_256})

@@ -3,7 +3,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from heedful.model.errors import InputError
-from heedful.model.tokenizer import Tokenizer
+from heedful.model.text.tokenizer import Tokenizer
 from tests.foreign import tokenizer_json
 from tests.tiny import TEXT, tiny_tokenizer
 

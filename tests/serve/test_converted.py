@@ -11,7 +11,7 @@ import heedful
 from heedful.cli import main
 from heedful.kernels.selective import reference
 from heedful.model import replay
-from heedful.model.pool import page_bytes
+from heedful.model.paged.pool import page_bytes
 from heedful.serve.app import create_app
 from tests.chatting import chatting
 from tests.scripted import is_empty

@@ -10,7 +10,7 @@ import torch
 from fastapi.testclient import TestClient
 from huggingface_hub import InferenceClient
 
-from heedful.model.tokenizer import Tokenizer
+from heedful.model.text.tokenizer import Tokenizer
 from heedful.serve.app import create_app
 from tests.chatting import chatting
 from tests.live import serving

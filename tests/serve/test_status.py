@@ -6,7 +6,7 @@ import pytest
 import torch
 from fastapi.testclient import TestClient
 
-from heedful.model.pool import page_bytes
+from heedful.model.paged.pool import page_bytes
 from heedful.model.translation.base import Translator
 from heedful.serve.app import create_app
 from tests.live import serving

@@ -14,7 +14,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from heedful import InputError
-from heedful.model import textfile
+from heedful.model.text import textfile
 from heedful.training.lm import batches, scoring, tokens
 from heedful.training.lm.corpus import read_documents, read_named
 from heedful.training.lm.tokens import prepare

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from heedful.model.tokenizer import Tokenizer
+from heedful.model.text.tokenizer import Tokenizer
 from heedful.training.lm.parallel import map_ahead
 from heedful.training.lm.tokens import THREADS, Tokens, separator
 

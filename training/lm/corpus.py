@@ -6,7 +6,7 @@ from pathlib import Path, PurePath
 from typing import IO
 
 from heedful.model.errors import InputError
-from heedful.model.textfile import decode_blocks
+from heedful.model.text.textfile import decode_blocks
 from heedful.training.lm.files import JSON_LINES, Files, kind, reading
 
 FIELD = "text"

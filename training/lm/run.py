@@ -8,8 +8,8 @@ import torch
 from heedful.model.errors import InputError, is_out_of_memory
 from heedful.model.lm import LanguageModel
 from heedful.model.lm_config import LMConfig
-from heedful.model.tokenizer import Tokenizer
-from heedful.model.tokenizer_files import tokenizer_in
+from heedful.model.text.tokenizer import Tokenizer
+from heedful.model.text.tokenizer_files import tokenizer_in
 from heedful.training.lm.presets import LMPreset
 from heedful.training.lm.recipe import LMRecipe
 from heedful.training.lm.tokens import prepare

@@ -17,8 +17,8 @@ from tqdm import tqdm
 
 from heedful.model.checkpoint import replace_file
 from heedful.model.errors import InputError
-from heedful.model.textfile import BLOCK
-from heedful.model.tokenizer import Tokenizer
+from heedful.model.text.textfile import BLOCK
+from heedful.model.text.tokenizer import Tokenizer
 from heedful.training.download import cache_folder
 from heedful.training.lm.files import Files, reading
 from heedful.training.lm.parallel import map_ahead

@@ -17,7 +17,7 @@ from heedful.model.errors import InputError
 from heedful.model.families.assembly import assemble
 from heedful.model.families.native import Native
 from heedful.model.lm import LanguageModel
-from heedful.model.tokenizer import Tokenizer
+from heedful.model.text.tokenizer import Tokenizer
 from heedful.training import metrics
 from heedful.training.evals import books, loss, needle
 from heedful.training.evals.reader import Reader

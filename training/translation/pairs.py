@@ -6,7 +6,7 @@ import zlib
 from pathlib import Path
 
 from heedful.model.errors import InputError
-from heedful.model.textfile import decode_text
+from heedful.model.text.textfile import decode_text
 from heedful.model.translation.languages import name_of
 from heedful.training.download import read_unpacked
 

@@ -9,7 +9,7 @@ import torch
 
 import heedful
 from heedful import Engine, InputError
-from heedful.model.pool import Pool, page_bytes
+from heedful.model.paged.pool import Pool, page_bytes
 from heedful.serve.engine import job as job_module
 from heedful.serve.engine import pace, prefiller, worker
 from heedful.serve.engine.options import Options

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import heedful
-from heedful.model.pool import page_bytes
+from heedful.model.paged.pool import page_bytes
 from tests.live import wait_until
 from tests.scripted import is_empty
 from tests.tiny import TEXT, tiny_converted, tiny_lm

@@ -7,8 +7,8 @@ import torch
 
 from heedful import Engine, InputError
 from heedful.model.lm import LanguageModel
-from heedful.model.pool import page_bytes
-from heedful.model.tokenizer import Tokenizer
+from heedful.model.paged.pool import page_bytes
+from heedful.model.text.tokenizer import Tokenizer
 from heedful.serve.engine import budget
 from heedful.serve.engine.options import Options
 from heedful.serve.engine.reading import read_batches

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from heedful import Engine
-from heedful.model.pool import Pool, page_bytes
+from heedful.model.paged.pool import Pool, page_bytes
 from heedful.serve.engine.options import Options
 from heedful.serve.errors import GenerationError
 from tests.scripted import is_empty

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from heedful.kernels.decode.storage import PAGE
-from heedful.model.pool import Pool
+from heedful.model.paged.pool import Pool
 
 
 class PagedSlots:

@@ -11,10 +11,10 @@ from heedful.kernels.decode.slabs import places, plan
 from heedful.kernels.decode.storage import PAGE
 from heedful.kernels.packed import Map, pack
 from heedful.model.attention import Attention
-from heedful.model.ballots import Ballots
 from heedful.model.devices import host_memory
 from heedful.model.lm import LanguageModel
-from heedful.model.pool import Pool
+from heedful.model.paged.ballots import Ballots
+from heedful.model.paged.pool import Pool
 from heedful.model.rope import rotation
 from heedful.model.steps import Step
 
@@ -29,7 +29,7 @@ def decode(model: LanguageModel, pool: Pool, ids: Tensor, rows: Tensor, position
     `Pool.gaze` can then be asked about the `watched` rows. With Triton this never waits, and fits a CUDA graph.
     """
     if inputs.backend(model.device) == "triton":
-        from heedful.model.fused_decoding import FusedDecode
+        from heedful.model.paged.fused_decoding import FusedDecode
 
         fused = FusedDecode(pool, rows, positions, watched)
         x = model.run_layers(model.embed(ids, fused), fused)

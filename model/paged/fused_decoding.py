@@ -5,12 +5,12 @@ from torch import Tensor, nn
 
 from heedful.kernels.decode import append, attention, small, voting
 from heedful.model.attention import Attention, Norm
-from heedful.model.ballots import Ballots
 from heedful.model.lm import LanguageModel
 from heedful.model.lm_config import Activation
-from heedful.model.pool import Pool
+from heedful.model.paged.ballots import Ballots
+from heedful.model.paged.pool import Pool
+from heedful.model.paged.wide_steps import WideStep
 from heedful.model.rope import rotation
-from heedful.model.wide_steps import WideStep
 
 MOST_FUSED = 32  # rows, past which reading the weights again for each 16 costs more than separate kernels
 

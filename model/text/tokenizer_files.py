@@ -9,8 +9,8 @@ from heedful.model import checkpoint
 from heedful.model.checkpoint import CONFIG, TOKENIZER, TOKENIZER_JSON, TOKENIZER_SETTINGS, read_json
 from heedful.model.errors import InputError
 from heedful.model.fetch import TOKENIZER_FILES, fetch, is_hub_id
-from heedful.model.textfile import decode_text
-from heedful.model.tokenizer import Tokenizer
+from heedful.model.text.textfile import decode_text
+from heedful.model.text.tokenizer import Tokenizer
 
 TEMPLATE, SPECIAL_TOKENS = "chat_template.jinja", "special_tokens_map.json"
 _OLD_FORM = re.compile(rb'"type":\s*"Prepend"')  # as Llama 2's, whose spaces transformers may mark in another way

@@ -11,9 +11,9 @@ from heedful.kernels.prefill import attention, dense, selecting, store
 from heedful.kernels.prefill.chunk import Chunk
 from heedful.kernels.selective.op import selective
 from heedful.model.attention import Attention
-from heedful.model.pool import Pool
+from heedful.model.paged.pool import Pool
+from heedful.model.paged.wide_steps import WideStep
 from heedful.model.rope import rotation
-from heedful.model.wide_steps import WideStep
 
 
 class FusedPrefill(WideStep):

@@ -8,8 +8,8 @@ from typing import Any
 
 import tokenizers
 
-from heedful.model.chat import named_tokens
 from heedful.model.errors import InputError
+from heedful.model.text.chat import named_tokens
 
 USUAL = {"bos_token": ("<s>", "<|endoftext|>"), "eos_token": ("</s>", "<|endoftext|>")}  # where the settings name none
 

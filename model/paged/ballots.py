@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from heedful.model.attention import Attention
-from heedful.model.pool import Pool
+from heedful.model.paged.pool import Pool
 from heedful.model.selector import Selector, read_together
 
 

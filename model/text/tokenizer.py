@@ -3,11 +3,10 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Protocol
 
-from heedful.model import chat, sentence_pieces
 from heedful.model.checkpoint import TOKENIZER, TOKENIZER_JSON, tokenizer_name
 from heedful.model.errors import InputError
-from heedful.model.json_pieces import JsonPieces
-from heedful.model.sentence_pieces import RESERVED as RESERVED
+from heedful.model.text import chat, sentence_pieces
+from heedful.model.text.json_pieces import JsonPieces
 
 SEAM = 64  # tokens after a cut in a text that may differ from those of the whole text
 GLANCE = 6  # characters that hold more than a token of usual text
