@@ -15,6 +15,7 @@ from torch import Tensor
 from heedful.kernels.decode.storage import PAGE, Storage
 
 SLACK = 16  # pages of padding that cost as much as another slab's calls
+ROOM = 512  # pages in a slab of several sequences, so that its indices and logits stay in the cache
 
 Integers = NDArray[np.int64]
 
@@ -58,7 +59,7 @@ def _similar(counts: Integers) -> list[list[int]]:
     longest = wasted = 0
     for member, count in sorted(enumerate(counts.tolist()), key=lambda entry: -entry[1]):
         wasted += longest - count
-        if not groups or wasted > SLACK:
+        if not groups or wasted > SLACK or (len(groups[-1]) + 1) * longest > ROOM:
             groups.append([])
             longest, wasted = count, 0
         groups[-1].append(member)
