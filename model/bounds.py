@@ -17,7 +17,8 @@ def eviction_bound(layer: Attention, norm: Norm, max_length: int) -> float:
         return math.inf
     if layer.config.selector:
         return layer.config.selector.cutoff
-    gap = 2 * (reach(layer, norm) * _longest(layer, norm)[1]).max().item()
+    q, k = _longest(layer, norm)
+    gap = 2 * (_reach(layer, q) * k).max().item()
     return gap + margin(max_length, layer.out.weight.dtype)
 
 
@@ -26,7 +27,11 @@ def reach(layer: Attention, norm: Norm) -> Tensor:
     config = layer.config
     if layer.operator != "selective" or layer.selector:  # a cut-off is the only rule where there is one
         return layer.out.weight.new_full((config.key_heads,), torch.inf, dtype=torch.float32)
-    return _longest(layer, norm)[0].view(config.key_heads, -1).amax(1) / math.sqrt(config.head_dim) * ROUNDING
+    return _reach(layer, _longest(layer, norm)[0])
+
+
+def _reach(layer: Attention, longest_queries: Tensor) -> Tensor:
+    return longest_queries.view(layer.config.key_heads, -1).amax(1) / math.sqrt(layer.config.head_dim) * ROUNDING
 
 
 @torch.no_grad()

@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import get_args
 
 import numpy as np
 import torch
@@ -12,11 +13,11 @@ from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
 from heedful.serve.engine.engine import Engine
-from heedful.serve.engine.results import Timing
+from heedful.serve.engine.results import Outcome, Timing
 
 SECONDS = [step / 10**places for places in range(4, -2, -1) for step in (1, 2.5, 5)] + [100, 250, 500, 1000]
 TOKENS = [step * 10**places for places in range(7) for step in (1, 2, 5)]
-OUTCOMES = ("stop", "length", "abort", "error")
+OUTCOMES = get_args(Outcome)
 
 GAUGES = {  # name: (the field of an engine's Stats, help)
     "vllm:num_requests_running": ("running", "Requests in the running batch."),

@@ -3,7 +3,7 @@
 from argparse import ArgumentTypeError, Namespace
 from pathlib import Path
 
-from heedful.commands.eval import MOST_TRIALS, count
+from heedful.commands.eval import check_trials, count
 from heedful.commands.lm import TEXTS
 from heedful.model.errors import InputError
 from heedful.options import Groups, add_device, add_tokenizer, load_model
@@ -71,8 +71,7 @@ def evaluate(args: Namespace) -> None:
     from heedful.training.lm.corpus import read_documents
     from heedful.training.lm.scoring import check_window
 
-    if args.trials > MOST_TRIALS:
-        raise InputError(f"--trials can be at most {MOST_TRIALS}; got {args.trials}")
+    check_trials(args.trials)
     model, texts = load_model(args.model, args, LanguageModel), Texts(read_documents(args.data))
     if model.config.selector is None:
         raise InputError(f"{args.model} is not a converted model: `heedful convert` makes one")

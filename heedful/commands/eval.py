@@ -42,6 +42,11 @@ def count(text: str) -> int:
     return number
 
 
+def check_trials(trials: int) -> None:
+    if trials > MOST_TRIALS:
+        raise InputError(f"--trials can be at most {MOST_TRIALS}; got {trials}")
+
+
 def add_lengths(parser: ArgumentParser) -> None:
     summary = "of the needle's prompts (default: 1/8, 1, 2, 4 and 8 training lengths)"
     parser.add_argument("--lengths", type=count, nargs="+", metavar="TOKENS", help=summary)
@@ -67,8 +72,7 @@ def eval_needle(args: Namespace) -> None:
     settings = args.settings or (SETTINGS if args.data else ["filler"])
     if not args.data and set(settings) != {"filler"}:
         raise InputError("the natural and distractors settings need --data")
-    if args.trials > MOST_TRIALS:
-        raise InputError(f"--trials can be at most {MOST_TRIALS}; got {args.trials}")
+    check_trials(args.trials)
     options = {"lengths": args.lengths, "settings": settings, "trials": args.trials, "fact": args.fact}
     _compare(args, "needle", needle.measure, options, tables.needle_table, plots.needle_plot)
 

@@ -23,9 +23,8 @@ def extremes(q: Tensor, k: Tensor, history: Tensor) -> Tensor:
     """[3, batch, heads]: the longest query, the longest key, and how far below 0 any row's floor lies, as q·k."""
     q, k = (x.to(history.dtype).unflatten(1, (k.shape[1], -1)) for x in (q, k))
     own, first = (q * k[..., -q.shape[3] :, :]).sum(-1), (q @ k[..., :1, :].mT)[..., 0]
-    floor = torch.where(
-        history[:, 0, None, None, None] == 0, own.maximum(first), own
-    )  # unless the caller gave it votes
+    unvoted = history[:, 0, None, None, None] == 0  # position 0, unless the caller gave it votes
+    floor = torch.where(unvoted, own.maximum(first), own)
     found = q.norm(dim=-1).amax(-1), k.norm(dim=-1).amax(-1).expand(q.shape[:3]), floor.amin(-1).neg().relu()
     return torch.stack(found).flatten(2)
 

@@ -20,7 +20,7 @@ from heedful.kernels.selective.call import Call
 from heedful.kernels.selective.votes import cast_votes
 from heedful.kernels.tiles import PAD, Tiling, head_of, kernel, load_rows, round_up, strided, tiling_for, unit
 
-CHUNK, STRETCH = 256, 1024  # queries; powers of two
+CHUNK, STRETCH = 256, 1024  # queries; powers of two, and no fewer than a tile has
 DEAD, VOTED, QUIET = tl.constexpr(0), tl.constexpr(1), tl.constexpr(2)
 TILINGS = {"tally": {128: Tiling(128, 64, 4, 4), 256: Tiling(128, 128, 8, 3), 512: Tiling(32, 32, 4, 2)}}
 
@@ -64,7 +64,6 @@ def fill(lists: Lists, layout: Layout, call: Call, history: Tensor, limit: Tenso
     Returns a table [batch, steps, width] of each listed key's history before every `step` queries.
     """
     batch, voting, tiling = len(history), call.voters[0], tiling_for(TILINGS["tally"], call.q, call.voters[0])
-    tiling = tiling._replace(rows=min(tiling.rows, layout.chunk))
     table = history.new_empty(batch, layout.chunks * layout.chunk // step, layout.width)
     state = history.new_zeros(lists.keys.shape, dtype=torch.int8)
     tally[-(-call.k.shape[2] // tiling.keys) * batch,](

@@ -16,6 +16,7 @@ from heedful.model.bags.images import ImageSource
 from heedful.model.base import Model
 from heedful.model.errors import InputError
 from heedful.model.lm import LanguageModel
+from heedful.serve.engine.budget import context_limit
 from heedful.serve.engine.engine import Engine
 from heedful.serve.maps.mapping import Given, map_of
 from heedful.serve.maps.options import Format, MapOptions
@@ -101,7 +102,7 @@ def _draw(origin: _Origin) -> Map:
     with contextlib.ExitStack() as stack:
         source: Reader | Model = model
         if isinstance(model, LanguageModel):
-            limit = min(MAX_TOKENS, model.max_context or MAX_TOKENS)
+            limit = context_limit(model, MAX_TOKENS)
             # The context sizes the engine's pool, so ask for no more than this needs. A character is 4 tokens at most.
             context = min(4 * len(origin.given) + 2 + options.max_new_tokens, limit)
             source = Reader(stack.enter_context(Engine(model, max_context=context)), limit)

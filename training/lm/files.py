@@ -24,6 +24,7 @@ from heedful.training.state import SETTINGS
 JSON_LINES = (".jsonl", ".ndjson")
 TEXT = (".txt", ".text", ".md", ".rst", *JSON_LINES)
 TAR = (".tar", ".tgz")
+ARCHIVES = (*TAR, ".zip")
 UNPACK: dict[str, Callable[[IO[bytes]], Any]] = {".gz": gzip.open, ".xz": lzma.open, ".bz2": bz2.open}
 DAMAGE = (tarfile.TarError, zipfile.BadZipFile, lzma.LZMAError, zlib.error, EOFError, RuntimeError, OSError, ValueError)
 ARCHIVES_AHEAD = 8
@@ -41,10 +42,10 @@ class Files:
 
         That order needs seeking, so a compressed archive is first unpacked into a nameless file in `scratch`.
         """
-        archives = (path for path in self.found if kind(path) in (*TAR, ".zip"))
+        archives = (path for path in self.found if kind(path) in ARCHIVES)
         unpacked = map_ahead(lambda path: _seekable(path, scratch), archives, ARCHIVES_AHEAD)
         for path in self.found:
-            with reading(str(path)), next(unpacked) if kind(path) in (*TAR, ".zip") else path.open("rb") as file:
+            with reading(str(path)), next(unpacked) if kind(path) in ARCHIVES else path.open("rb") as file:
                 for name, member in self._members(path, file):
                     yield name, _unpacking(name, member)
         if self._left_out:
@@ -58,7 +59,7 @@ class Files:
             return [path]
         unique: dict[str, Path] = {}  # links can lead to a file twice
         for file in sorted(_walk(path)):
-            if self._wanted(file.relative_to(path), (*TEXT, *TAR, ".zip")):
+            if self._wanted(file.relative_to(path), (*TEXT, *ARCHIVES)):
                 unique.setdefault(os.path.realpath(file), file)
         return list(unique.values())
 
