@@ -48,7 +48,7 @@ def convert(args: Namespace) -> None:
     from heedful import Engine
     from heedful.model.lm import LanguageModel
     from heedful.training.convert import run
-    from heedful.training.evals.conversion_report import tables
+    from heedful.training.convert.report.run import tables
     from heedful.training.state import check_out
 
     check_out(args.out)
@@ -65,8 +65,9 @@ def evaluate(args: Namespace) -> None:
     from heedful import Engine
     from heedful.model.lm import LanguageModel
     from heedful.training.convert.preset import SHORTEST
+    from heedful.training.convert.report.run import measure, tables, write
     from heedful.training.convert.run import usual_context
-    from heedful.training.evals import conversion_report, needle
+    from heedful.training.evals import needle
     from heedful.training.evals.texts import Texts
     from heedful.training.lm.corpus import read_documents
     from heedful.training.lm.scoring import check_window
@@ -82,7 +83,7 @@ def evaluate(args: Namespace) -> None:
     if args.out:
         args.out.mkdir(parents=True, exist_ok=True)
     options = {"baselines": args.baselines, "curve": args.curve}
-    report = conversion_report.measure(model, Engine, texts, length, args.windows, args.trials, **options)
-    print(conversion_report.tables(report))
+    report = measure(model, Engine, texts, length, args.windows, args.trials, **options)
+    print(tables(report))
     if args.out:
-        conversion_report.write(report, args.out / "conversion")
+        write(report, args.out / "conversion")

@@ -6,7 +6,7 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_
 
 from heedful.model.config import Config
 from heedful.model.lm_config import SelectorConfig
-from heedful.training.recipe import Preset, Schedule
+from heedful.training.recipe import Decay, Preset, Rate, Schedule
 
 CONTEXT = 8192  # unless the model's is shorter
 SHORTEST = 256  # the report's facts and question must fit
@@ -32,9 +32,9 @@ class ConvertPreset(Preset):
     facts_every: PositiveInt = 1024  # tokens, on average
     copies: float = Field(default=0.4, ge=0, le=1)  # the share of windows that repeat a passage from far back
     conversations: PositiveInt = 768  # that the model writes to train on
-    matrix_lr: PositiveFloat = 2e-3
-    weight_decay: NonNegativeFloat = 0.3  # of the matrices
-    other_lr: PositiveFloat = 3e-3
+    matrix_lr: Rate = 2e-3
+    weight_decay: Decay = 0.3  # of the matrices
+    other_lr: Rate = 3e-3
     valid_windows: PositiveInt = 32  # at most: to fit `keep` on, and of each kind in the report
     recompute: bool | None = None  # activations in the backward pass; by default, if they would crowd the GPU
     compile: bool = True  # on a GPU

@@ -7,16 +7,18 @@ import numpy as np
 import torch
 
 from heedful.model.devices import release_memory
-from heedful.model.errors import InputError
+from heedful.model.errors import InputError, is_out_of_memory
 from heedful.model.lm import LanguageModel
 from heedful.training.convert.code import source_tokens
 from heedful.training.convert.conversations import NewEngine, write_threads
 from heedful.training.convert.mix import Mix, opened
 from heedful.training.convert.preset import CONTEXT, ConvertPreset
 from heedful.training.convert.recipe import ConvertRecipe
+from heedful.training.convert.report import probes
+from heedful.training.convert.report.comparison import Report
+from heedful.training.convert.report.run import measure, write
 from heedful.training.convert.twins import with_selectors
-from heedful.training.evals import conversion_report, needle, probes
-from heedful.training.evals.conversion import Report
+from heedful.training.evals import needle
 from heedful.training.evals.texts import Texts
 from heedful.training.lm.tokens import Corpus, Tokens, prepare
 from heedful.training.loop import train
@@ -57,11 +59,13 @@ def convert(
         converted = recipe.converted
         del recipe
         release_memory()
-        report = conversion_report.measure(converted, new_engine, texts, preset.context, preset.valid_windows, TRIALS)
-    except torch.OutOfMemoryError:
+        report = measure(converted, new_engine, texts, preset.context, preset.valid_windows, TRIALS)
+    except (RuntimeError, MemoryError) as error:
+        if not is_out_of_memory(error):
+            raise
         advice = "set recompute=true, or lower batch_tokens, which can go down to one window, or else context"
         raise InputError(f"{original.device} is out of memory: {advice}") from None
-    conversion_report.write(report, out / REPORT)
+    write(report, out / REPORT)
     return report
 
 

@@ -26,6 +26,10 @@ def style(colour: int, marker: int) -> Style:
     return {"color": COLOURS[colour % len(COLOURS)], "marker": MARKERS[marker % len(MARKERS)], "markersize": 4}
 
 
+def styles(names: Iterable[str]) -> dict[str, Style]:
+    return {name: style(number, number) for number, name in enumerate(names)}
+
+
 def panels(heights: Sequence[float], columns: int, **shared: Any) -> tuple[Figure, list[list[Axes]]]:
     """A figure with a row of panels for each height, in inches."""
     figure = Figure((max(7.0, 3.9 * columns), sum(heights) + 0.6), dpi=110, layout="constrained")

@@ -1,6 +1,6 @@
 """The evaluations' results as plots, with the models side by side."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -10,7 +10,6 @@ from matplotlib.ticker import PercentFormatter
 
 from heedful.training.evals import drawing
 from heedful.training.evals.books import Books
-from heedful.training.evals.conversion import CURVE, Report
 from heedful.training.evals.loss import Loss
 from heedful.training.evals.needle import Cell, Needle
 from heedful.training.evals.tables import short
@@ -20,7 +19,7 @@ def needle_plot(results: Mapping[str, Needle]) -> Figure:
     """Accuracy by length in each setting, and under it each model's accuracy by length and depth."""
     settings = list(dict.fromkeys(cell.setting for result in results.values() for cell in result.cells))
     figure, (top, *rows) = drawing.panels([3.2, *[2.1] * len(results)], len(settings))
-    styles = _styles(results)
+    styles = drawing.styles(results)
     for axes, setting in zip(top, settings, strict=True):
         for number, (name, result) in enumerate(results.items()):
             cells, aside = result.of(setting), 1.05 ** (number - (len(results) - 1) / 2)  # so that no bar hides another
@@ -48,7 +47,7 @@ def _depths(axes: Axes, cells: list[Cell], name: str) -> AxesImage:
 
 def books_plot(results: Mapping[str, Books]) -> Figure:
     figure, ([losses], [harms], [counts]) = drawing.panels([3, 3, 1.1], 1, sharex=True)
-    styles = _styles(results)
+    styles = drawing.styles(results)
     for name, result in results.items():
         look, places, parts = styles[name], drawing.middles(result), result.stretches
         losses.plot(places, [part.whole for part in parts], **look)
@@ -69,7 +68,7 @@ def books_plot(results: Mapping[str, Books]) -> Figure:
 
 def loss_plot(results: Mapping[str, Loss]) -> Figure:
     figure, [(bits, alive)] = drawing.panels([3.2], 2)
-    styles = _styles(results)
+    styles = drawing.styles(results)
     for number, (name, result) in enumerate(results.items()):
         bars = bits.barh(number, result.bits_per_byte, 0.6, color=styles[name]["color"])
         bits.bar_label(bars, fmt="%.3f", label_type="center", color="white")
@@ -80,23 +79,3 @@ def loss_plot(results: Mapping[str, Loss]) -> Figure:
     alive.yaxis.set_major_formatter(PercentFormatter(1))
     drawing.legend(figure, styles)
     return figure
-
-
-def conversion_plot(report: Report) -> Figure:
-    figure, [(added, agreement)] = drawing.panels([3.2], 2)
-    styles = _styles(report.curves)
-    for name, line in report.curves.items():
-        shares = [gap.share for gap in line]
-        added.plot(shares, [gap.added for gap in line], **styles[name])
-        agreement.plot(shares, [gap.agreement for gap in line], **styles[name])
-    for axes, label in ((added, "added loss, nats per token"), (agreement, "top-1 agreement with the original")):
-        axes.set(xscale="log", xlabel=f"share of the cache's bytes at {short(report.length)}", ylabel=label)
-        axes.set_xticks(CURVE, [f"{share:.0%}" for share in CURVE])
-        axes.minorticks_off()
-    agreement.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
-    drawing.legend(figure, styles)
-    return figure
-
-
-def _styles(names: Iterable[str]) -> dict[str, drawing.Style]:
-    return {name: drawing.style(number, number) for number, name in enumerate(names)}

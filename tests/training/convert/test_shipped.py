@@ -6,8 +6,8 @@ import torch
 
 import heedful
 from heedful.loading import WEIGHTS
+from heedful.training.convert.report import comparison, probes
 from heedful.training.convert.twins import without_selectors
-from heedful.training.evals import conversion, probes
 from heedful.training.evals.reader import Reader
 
 NAME = "smollm2-selective"
@@ -22,6 +22,6 @@ def test_it_is_small_and_names_its_base_on_the_hub():
 def test_it_forgets_most_keys_and_still_predicts_like_its_base():
     model = heedful.load(NAME)
     ids = torch.tensor([model.encode(inspect.getsource(textwrap))[:1024]])
-    known = conversion.study(without_selectors(model), {"code": probes.Probe(ids, torch.ones_like(ids).bool())})
-    gap = conversion.gap(Reader(model), known["code"])
+    known = comparison.study(without_selectors(model), {"code": probes.Probe(ids, torch.ones_like(ids).bool())})
+    gap = comparison.gap(Reader(model), known["code"])
     assert gap.share < 0.5 and gap.kl < 0.03 and gap.agreement > 0.9

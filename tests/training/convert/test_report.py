@@ -3,11 +3,13 @@ import torch
 from torch.nn.functional import cross_entropy
 
 from heedful.kernels.softmax import causal_logits, mix_values
-from heedful.training.evals import conversion, probes
-from heedful.training.evals.baselines import SINKS, HeavyHitters, Window
+from heedful.training.convert.report import comparison, probes
+from heedful.training.convert.report.baselines import SINKS, HeavyHitters, Window
 from heedful.training.evals.reader import Reader
+from heedful.training.evals.texts import Texts
 from tests.chatting import chatting
 from tests.tiny import tiny_lm
+from tests.training.evals.conftest import prose
 
 
 @pytest.fixture
@@ -44,8 +46,8 @@ def test_a_baseline_attends_as_its_definition_says(model, rule):
 @torch.no_grad()
 def test_a_gap_has_the_figures_of_the_scored_tokens(model):
     ids, scored, other = torch.randint(300, (3, 64)), torch.rand(3, 64) < 0.5, Window(model, slots=8, chunk=8)
-    known = conversion.study(model, {"text": probes.Probe(ids, scored)})["text"]
-    same, gap = conversion.gap(Reader(model), known), conversion.gap(other, known)
+    known = comparison.study(model, {"text": probes.Probe(ids, scored)})["text"]
+    same, gap = comparison.gap(Reader(model), known), comparison.gap(other, known)
     assert (same.added, same.kl, same.agreement, same.share) == pytest.approx((0, 0, 1, 1), abs=1e-4)
 
     features = torch.cat(list(other.read(ids, other.new_cache(64))), 1)
@@ -57,9 +59,9 @@ def test_a_gap_has_the_figures_of_the_scored_tokens(model):
     assert gap.shares == pytest.approx({length: 8 / length for length in range(8, 65, 8)})
 
 
-def test_probes_score_the_answers_and_the_copies(model, texts, monkeypatch):
+def test_probes_score_the_answers_and_the_copies(model, monkeypatch):
     monkeypatch.setattr(probes, "write_threads", lambda *_, **__: [[("Q" * 30, "It is 123456789 and 987654321.")]])
-    found = probes.build(chatting(model), None, texts, 400, 4)
+    found = probes.build(chatting(model), None, Texts([prose(400), prose(300, 1)]), 400, 4)
     ids, scored = found["chat"]
     answers = model.tokenizer.decode(ids[scored].tolist())
     assert "987654321" in answers and "Q" not in answers and "user" not in answers

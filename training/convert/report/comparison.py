@@ -11,11 +11,11 @@ from heedful.model.config import Config
 from heedful.model.errors import InputError
 from heedful.model.lm import LanguageModel
 from heedful.training.convert import hardening
+from heedful.training.convert.report.probes import Probe
 from heedful.training.convert.twins import twin
 from heedful.training.evals import needle
 from heedful.training.evals.facts import Setting
 from heedful.training.evals.intervals import mean_margin
-from heedful.training.evals.probes import Probe
 from heedful.training.evals.reader import Reader
 from heedful.training.evals.texts import Texts
 from heedful.training.lm.head_loss import CHUNK

@@ -9,10 +9,10 @@ from tqdm import tqdm
 from heedful.model.checkpoint import replace_file
 from heedful.model.lm import LanguageModel
 from heedful.training.convert.conversations import NewEngine
+from heedful.training.convert.report import comparison, probes
+from heedful.training.convert.report.baselines import BASELINES
+from heedful.training.convert.report.comparison import CURVE, RETRIEVALS, Gap, Report, Result
 from heedful.training.convert.twins import without_selectors
-from heedful.training.evals import conversion, probes
-from heedful.training.evals.baselines import BASELINES
-from heedful.training.evals.conversion import CURVE, RETRIEVALS, Gap, Report, Result
 from heedful.training.evals.reader import Reader
 from heedful.training.evals.tables import short, table, write_json
 from heedful.training.evals.texts import Texts
@@ -33,23 +33,23 @@ def measure(
 ) -> Report:
     """The baselines get as many bytes as the converted model holds on the text, rounded up to a whole percent."""
     original = without_selectors(converted)
-    known = conversion.study(original, probes.build(original, new_engine, texts, length, windows))
+    known = comparison.study(original, probes.build(original, new_engine, texts, length, windows))
 
     def result(reader: Reader) -> Result:
-        gaps = {kind: conversion.gap(reader, part) for kind, part in known.items()}
-        return Result(gaps=gaps, retrieval=conversion.retrieval(reader, texts, length, trials))
+        gaps = {kind: comparison.gap(reader, part) for kind, part in known.items()}
+        return Result(gaps=gaps, retrieval=comparison.retrieval(reader, texts, length, trials))
 
-    results = {"original": Result(gaps={}, retrieval=conversion.retrieval(Reader(original), texts, length, trials))}
+    results = {"original": Result(gaps={}, retrieval=comparison.retrieval(Reader(original), texts, length, trials))}
     results["converted"] = result(Reader(converted))
     rules, share = BASELINES if baselines else {}, math.ceil(100 * results["converted"].gaps["text"].share) / 100
     results |= {name: result(rule(original, slots=math.ceil(share * length))) for name, rule in rules.items()}
     curves: dict[str, Iterable[Reader]] = {}
     if curve:
-        curves["converted"] = map(Reader, conversion.rescaled(converted, known["text"].probe.ids[::FITTED_ON]))
+        curves["converted"] = map(Reader, comparison.rescaled(converted, known["text"].probe.ids[::FITTED_ON]))
         for name, rule in rules.items():
             curves[name] = [rule(original, slots=math.ceil(share * length)) for share in CURVE]
     points = {
-        name: tuple(conversion.gap(reader, known["text"]) for reader in tqdm(line, name, disable=None, leave=False))
+        name: tuple(comparison.gap(reader, known["text"]) for reader in tqdm(line, name, disable=None, leave=False))
         for name, line in curves.items()
     }
     return Report(length=length, results=results, curves=points)
@@ -86,9 +86,10 @@ def write(report: Report, stem: Path) -> None:
     write_json(stem.with_suffix(".json"), report.model_dump())
     replace_file(stem.with_suffix(".md"), f"{tables(report, markdown=True)}\n".encode())
     if report.curves:
-        from heedful.training.evals import drawing, plots  # slow to import
+        from heedful.training.convert.report.plot import conversion_plot  # slow to import
+        from heedful.training.evals import drawing
 
-        drawing.save(plots.conversion_plot(report), stem.with_suffix(".png"))
+        drawing.save(conversion_plot(report), stem.with_suffix(".png"))
 
 
 def _figures(gap: Gap) -> list[str]:
