@@ -71,10 +71,13 @@ class Model(nn.Module):
 
 def check_shapes(model: nn.Module, found: dict[str, list[int]]) -> None:
     """Refuse weights, given by name and shape, that are not exactly the model's."""
+    if misfit := first_misfit(model, found):
+        raise InputError(f"{checkpoint.WEIGHTS} does not match {checkpoint.CONFIG}: {misfit}")
+
+
+def first_misfit(model: nn.Module, found: dict[str, list[int]]) -> str | None:
     wanted = {name: list(tensor.shape) for name, tensor in model.state_dict().items()}
     for name in sorted(wanted | found):
         if wanted.get(name) != found.get(name):
-            raise InputError(
-                f"{checkpoint.WEIGHTS} does not match {checkpoint.CONFIG}: "
-                f"{name} is {found.get(name, 'absent')} and should be {wanted.get(name, 'absent')}"
-            )
+            return f"{name} is {found.get(name, 'absent')} and should be {wanted.get(name, 'absent')}"
+    return None

@@ -47,6 +47,7 @@ class Recipe(ABC):
     preset: Preset
     model: Model
     data_digest: str  # see `digest`; a run resumes only on the same data
+    start_digest: str | None = None  # of the trained weights that it began with, if any
 
     @abstractmethod
     def optimizers(self) -> list[Optimizer]:

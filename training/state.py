@@ -18,6 +18,7 @@ from heedful.training.team import Team
 
 SETTINGS, STATE = ".run.json", "training.safetensors"
 SAVED = ".saved"  # marks a run that has had a STATE
+DIGESTS = {"data": "other data or another tokenizer", "start": "other weights to start from"}
 FREE = (  # settings that change no weight, but for rounding
     "schedule.save_every",
     "schedule.validate_every",
@@ -45,7 +46,8 @@ class RunState:
 
     def resume(self, team: Team) -> int:
         """Load the run in `out`, or begin one. Returns the number of steps done."""
-        settings = self.recipe.preset.model_dump(mode="json") | {"data": self.recipe.data_digest}
+        recipe = self.recipe
+        settings = recipe.preset.model_dump(mode="json") | {"data": recipe.data_digest, "start": recipe.start_digest}
         leaders, tensors = team.by_leader(lambda: (settings, self._open(settings)))
         if difference := first_difference(leaders, settings):
             raise InputError(f"every process needs the same command and data, but the first has {difference}")
@@ -94,9 +96,9 @@ class RunState:
 
     def _saved_settings(self) -> dict[str, Any]:
         """A field that is newer than the run had its default there."""
-        saved = dict(json.loads((self.out / SETTINGS).read_bytes()))
+        saved = {"start": None, **json.loads((self.out / SETTINGS).read_bytes())}
         with contextlib.suppress(InputError):  # another kind of run
-            preset = self.recipe.preset.parse({name: value for name, value in saved.items() if name != "data"})
+            preset = self.recipe.preset.parse({name: value for name, value in saved.items() if name not in DIGESTS})
             saved |= preset.model_dump(mode="json")
         return saved
 
@@ -106,7 +108,7 @@ def first_difference(theirs: dict[str, Any], ours: dict[str, Any]) -> str | None
     given = dict(_leaves(theirs))
     for name, value in _leaves(ours):
         if name not in FREE and given.get(name, value) != value:
-            return "other data or another tokenizer" if name == "data" else f"{name}={given[name]}"
+            return DIGESTS.get(name, f"{name}={given[name]}")
     return None
 
 

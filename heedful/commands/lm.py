@@ -27,28 +27,36 @@ def register(groups: Groups) -> None:
         metavar="SOURCE",
         help="a tokenizer.json or SentencePiece file, a model's name or folder, or a hub id (default: learn one)",
     )
+    parser.add_argument(
+        "--start", metavar="SOURCE", help="a language model to train on, with its own shape and tokenizer"
+    )
     parser.add_argument("--no-bos", action="store_true", help="start no window with BOS")
     parser.add_argument("--cache", type=Path, metavar="FOLDER", help="for tokens (default: ~/.cache/heedful/corpora)")
     parser.add_argument("--export", type=Path, metavar="FOLDER", help="also save the result here in 8 bits")
-    add_training(parser, ["small", "tiny", "209m"])
+    add_training(parser, ["small", "long", "tiny", "209m"])
 
 
 def run(args: Namespace) -> None:
+    from heedful.loading import load
     from heedful.model import checkpoint
+    from heedful.model.lm import LanguageModel
     from heedful.training.lm.presets import choose
     from heedful.training.lm.run import train_lm
     from heedful.training.team import Team
 
-    preset = choose(args.preset, args.operator, ["model.bos=false"] * args.no_bos + args.set)
+    start = load(args.start) if args.start else None
+    if start and not isinstance(start, LanguageModel):
+        raise InputError(f"--start needs a language model, and {args.start} is a {start.kind}")
+    overrides = ["model.bos=false"] * args.no_bos + args.set
+    preset = choose(args.preset, args.operator, overrides, start and start.config)
     if args.export:
         if args.out.resolve().is_relative_to(args.export.resolve()) or not checkpoint.is_vacant(args.export):
             raise InputError(f"--export {args.export} must be a new folder, apart from --out")
         if file := next((parent for parent in args.export.parents if parent.is_file()), None):
             raise InputError(f"--export {args.export}: {file} is not a folder")
     tokenizer = named_tokenizer(args.tokenizer) if args.tokenizer else None
-    model = train_lm(
-        preset, args.data, args.out, valid=args.valid, tokenizer=tokenizer, device=args.device, cache=args.cache
-    )
+    options = {"valid": args.valid, "tokenizer": tokenizer, "device": args.device, "cache": args.cache, "start": start}
+    model = train_lm(preset, args.data, args.out, **options)
     if args.export and Team.find().leads:
         model.save(args.export, int8=True)
 

@@ -19,7 +19,7 @@ from heedful.cli import main
 from heedful.model import steps
 from heedful.model.lm import LanguageModel
 from heedful.training import metrics
-from heedful.training.lm import batches, objective, scoring
+from heedful.training.lm import objective, scoring
 from heedful.training.lm.presets import choose
 from heedful.training.lm.recipe import LMRecipe
 from heedful.training.loop import LOCK
@@ -234,14 +234,35 @@ def test_too_little_text_is_explained(tmp_path, capsys):
     assert "fewer than one window of 32" in capsys.readouterr().err
 
 
-def test_planted_strings_appear_twice_in_half_of_the_windows():
-    rng, windows = np.random.default_rng(0), np.zeros((4, 1200), np.int64)
-    batches.plant_repeats(windows, np.arange(1000, 9000), np.arange(259, 9000), 0.2, 12, rng)
-    planted = windows[windows.any(1)]
-    assert len(planted) == 2
-    for window in planted:
-        strings, counts = np.unique(window.reshape(-1, 12), axis=0, return_counts=True)
-        assert counts[strings.any(1)].tolist() == [2] * 20
+def test_a_run_starts_from_a_trained_model(corpus, tmp_path, capsys):
+    assert main(command(corpus, tmp_path / "first")) == 0
+    fields = "stretch=[0.5, 64]", "matrix_lr=1e-9", "other_lr=1e-9", "schedule.report_every=2"
+    second = [*command(corpus, tmp_path / "second", *fields, steps=4), "--start", str(tmp_path / "first")]
+    assert main(second) == 0
+    assert column(tmp_path / "second", "window") == [32, 64]
+    assert column(tmp_path / "second", "tokens") == [512, 1024]
+    assert column(tmp_path / "second", "valid loss") == pytest.approx(column(tmp_path / "first", "valid loss")[-1:])
+    assert main(second) == 0
+    assert "resuming at step 4" in capsys.readouterr().out
+
+    assert main([*second[:-1], str(tmp_path / "second")]) == 1
+    assert "other weights to start from" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        (["--start", "bags"], "bags is a bag classifier"),
+        (["--start", "selective", "--tokenizer", "dilution"], "leave out --tokenizer"),
+        (["--start", "selective"], "can't change the shape"),
+        (["--set", "stretch=[0.5, 64]", "--set", "model.positions=learned"], "reads at most 32"),
+        (["--set", "stretch=[0.5, 1000000]"], "lower stretch"),
+    ],
+)
+def test_a_start_or_a_stretch_that_cannot_work_is_explained(corpus, tmp_path, capsys, words, cause):
+    assert main([*command(corpus, tmp_path / "run"), *words]) == 1
+    assert cause in capsys.readouterr().err
+    assert not (tmp_path / "run").exists()
 
 
 @pytest.mark.gpu

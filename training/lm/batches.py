@@ -1,11 +1,16 @@
 """From a corpus's tokens to windows."""
 
+import math
+
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from heedful.training.lm.presets import Repeats
 from heedful.training.lm.tokens import Tokens
 
 SCAN = 2**24  # tokens that are searched at once
+PERIODS = 6, 96  # tokens in a passage that loops
+SWAPPED = 0.25  # of the tokens of a sibling, or of a string in a loop
 
 
 def draw(tokens: Tokens, count: int, length: int, rng: np.random.Generator) -> Tokens:
@@ -15,22 +20,45 @@ def draw(tokens: Tokens, count: int, length: int, rng: np.random.Generator) -> T
 
 
 def plant_repeats(
-    windows: Tokens, tokens: Tokens, ordinary: Tokens, share: float, size: int, rng: np.random.Generator
+    windows: Tokens, tokens: Tokens, ordinary: Tokens, repeats: Repeats, progress: float, rng: np.random.Generator
 ) -> None:
-    """In half of the windows, write strings twice, so that `share` of the tokens can be copied from further back.
+    """In half of the windows, write strings twice, so that some tokens can be copied from further back.
 
-    A string is `size` tokens from elsewhere in the corpus, with anything from none to all of them swapped for random
-    `ordinary` ones.
+    A string is a few tokens from elsewhere in the corpus, with anything from none to all of them swapped for random
+    `ordinary` ones. `progress` is the share of the steps that are done.
     """
-    length = windows.shape[1]
-    strings = int(length * share / size)
-    if not strings:
+    length, size = windows.shape[1], repeats.length
+    most = int(length * repeats.share(progress) / size)
+    if not most:
         return
     for window in windows[rng.integers(2) :: 2]:
-        noise = ordinary[rng.integers(len(ordinary), size=(strings, size))]
-        is_noise = rng.random((strings, size)) < rng.random((strings, 1))
-        places = rng.permutation(length // size)[: 2 * strings].reshape(2, strings, 1) * size
-        window[places + np.arange(size)] = np.where(is_noise, noise, draw(tokens, strings, size, rng))
+        loops = progress >= repeats.switch and repeats.loops > 0 and rng.random() < repeats.loops
+        count = math.ceil(most * (1 - rng.random())) if loops else most
+        noise = ordinary[rng.integers(len(ordinary), size=(count, size))]
+        is_noise = rng.random((count, size)) < rng.random((count, 1))
+        places = rng.permutation(length // size)[: 2 * count]
+        strings = np.where(is_noise, noise, draw(tokens, count, size, rng))
+        if loops:
+            window[:] = _loop(tokens, length, rng)
+            strings = _swap(strings, rng.choice(window, strings.shape), rng)  # so one token can't tell them from it
+        if repeats.siblings:
+            like = _swap(strings[rng.integers(count, size=count)], noise, rng)
+            strings = np.where(rng.random((count, 1)) < repeats.siblings, like, strings)
+        if repeats.far:
+            places.sort()
+            places[0] *= rng.integers(2)  # half of the time, a string opens the window
+            rng.shuffle(places[count:])
+        window[places.reshape(2, count, 1) * size + np.arange(size)] = strings
+
+
+def _loop(tokens: Tokens, length: int, rng: np.random.Generator) -> Tokens:
+    """One short passage, over and over."""
+    period = min(len(tokens), round(2 ** rng.uniform(*np.log2(PERIODS))))
+    return np.tile(draw(tokens, 1, period, rng)[0], -(-length // period))[:length]
+
+
+def _swap(strings: Tokens, others: Tokens, rng: np.random.Generator) -> Tokens:
+    return np.where(rng.random(strings.shape) < SWAPPED, others, strings)
 
 
 def spread(tokens: Tokens, separator: int, length: int, overlap: int, most: int) -> list[Tokens]:

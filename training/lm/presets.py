@@ -23,6 +23,9 @@ class Repeats(Config):
     late: float = Field(default=0.05, ge=0, le=0.45)
     switch: Share = 0.25  # of the steps, after which `late` holds
     length: PositiveInt = 12  # tokens in a string
+    far: bool = False  # whether each string is first in the earlier half of a window, and again in the later
+    siblings: Share = 0  # of the strings, that differ from another in only a few tokens
+    loops: Share = 0  # of the windows with strings, after `switch`: their text is one passage, over and over
 
     def share(self, progress: float) -> float:
         return self.early if progress < self.switch else self.late
@@ -33,6 +36,7 @@ class LMPreset(Preset):
     batch_tokens: Count  # in a step, over all processes
     micro_tokens: PositiveInt = 65536  # that a process holds at once; it accumulates the gradients of the rest
     curriculum: tuple[tuple[Share, PositiveInt], ...] = ()  # (until this share of the steps, window); then `context`
+    stretch: tuple[Share, PositiveInt] | None = None  # (from this share of the steps, window): beyond `context`
     repeats: Repeats = Repeats()
     memory_loss: NonNegativeFloat = 0.0  # the weight of selective layers' mean relu(1 - F / 16)
     memory_ramp: Share = 0.3  # of the steps, over which that weight rises from zero
@@ -43,7 +47,13 @@ class LMPreset(Preset):
     skip: bool = True  # whether selective layers leave out dead keys
     compile: bool = True  # on a GPU: torch.compile and CUDA graphs
 
+    @property
+    def longest(self) -> int:
+        return max(self.model.context, self.stretch[1] if self.stretch else 0)
+
     def window(self, step: int) -> int:
+        if self.stretch and step >= self.stretch[0] * self.schedule.steps:
+            return self.longest
         lengths = [length for until, length in self.curriculum if step < until * self.schedule.steps]
         return min([*lengths, self.model.context])
 
@@ -53,7 +63,8 @@ class LMPreset(Preset):
 
     def tokens(self, steps: int) -> int:
         """How many the first `steps` train on."""
-        changes = sorted(min(steps, math.ceil(until * self.schedule.steps)) for until, _ in self.curriculum)
+        turns = [*self.curriculum, *filter(None, [self.stretch])]
+        changes = sorted(min(steps, math.ceil(share * self.schedule.steps)) for share, _ in turns)
         phases = ((last - first, self.window(first)) for first, last in pairwise([0, *changes, steps]))
         return sum(count * self.windows(length) * length for count, length in phases)
 
@@ -70,6 +81,20 @@ def small() -> LMPreset:
         batch_tokens=65536,
         curriculum=((0.25, 1024), (0.6, 2048)),
         memory_loss=0.02,
+    )
+
+
+def long() -> LMPreset:
+    """The shipped models' second run, which starts from a `small` one and teaches it to retrieve from far back."""
+    return LMPreset(
+        model=small().model,
+        schedule=Schedule(steps=1500, report_every=25, validate_every=300, save_every=300),
+        batch_tokens=65536,
+        curriculum=((0.8, 2048),),
+        stretch=(0.97, 65536),
+        repeats=Repeats(early=0.05, switch=0.7, far=True, siblings=0.25, loops=0.5),
+        memory_loss=0.02,
+        memory_ramp=0,
     )
 
 
@@ -102,13 +127,19 @@ def published() -> LMPreset:
     )
 
 
-PRESETS = {"small": small, "tiny": tiny, "209m": published}
+PRESETS = {"small": small, "long": long, "tiny": tiny, "209m": published}
 
 
-def choose(name: str, operator: str | None = None, overrides: Iterable[str] = ()) -> LMPreset:
-    """A preset with `operator` in every layer, and then with assignments such as "schedule.seed=1" applied."""
+def choose(
+    name: str, operator: str | None = None, overrides: Iterable[str] = (), model: LMConfig | None = None
+) -> LMPreset:
+    """A preset with `operator` in every layer, and then with assignments such as "schedule.seed=1" applied.
+
+    `model` takes the place of the preset's own, for a run that starts from trained weights.
+    """
     if name not in PRESETS:
         raise InputError(f"there is no preset named {name!r}; choose from {', '.join(PRESETS)}")
     chosen = [f'model.operators=["{operator}"]'] if operator else []
     positions = ["model.positions=rope"] if operator == "softmax" else []
-    return PRESETS[name]().override([*chosen, *positions, *overrides])
+    preset = PRESETS[name]().model_copy(update={"model": model} if model else {})
+    return preset.override([*chosen, *positions, *overrides])

@@ -27,19 +27,20 @@ class LMRecipe(Recipe):
 
     def __init__(self, preset: LMPreset, model: LanguageModel, corpus: Corpus) -> None:
         self.preset, self.model, self.data_digest = preset, model, corpus.digest
-        self._tokens, self._team, context = corpus.train, Team.find(), preset.model.context
+        self._tokens, self._team, longest = corpus.train, Team.find(), preset.longest
         self._extra = int(model.bos is None)  # without BOS, a window begins with a token that is only read
-        if len(corpus.train) < context + self._extra:
+        if len(corpus.train) < longest + self._extra:
             raise InputError(
-                f"the training text has {len(corpus.train)} tokens, fewer than one window of {context}: "
-                "bring more, or lower model.context"
+                f"the training text has {len(corpus.train)} tokens, fewer than one window of {longest}: "
+                f"bring more, or lower {'stretch' if longest > preset.model.context else 'model.context'}"
             )
-        if preset.windows(context) < self._team.size:
+        if preset.windows(longest) < self._team.size:
             raise InputError(
-                f"{self._team.size} processes can't share a batch of {preset.windows(context)} windows: "
-                f"set batch_tokens={self._team.size * context} or more"
+                f"{self._team.size} processes can't share a batch of {preset.windows(longest)} windows: "
+                f"set batch_tokens={self._team.size * longest} or more"
             )
-        windows = batches.spread(corpus.valid, separator(corpus.tokenizer), context, self._extra, preset.valid_tokens)
+        end, context = separator(corpus.tokenizer), preset.model.context
+        windows = batches.spread(corpus.valid, end, context, self._extra, preset.valid_tokens)
         if not windows:
             raise InputError("the validation text is too short to score: bring more")
         self._valid = [torch.from_numpy(window) for window in windows]
@@ -76,8 +77,7 @@ class LMRecipe(Recipe):
         """[windows, 1 + length]. The model reads all but the last token of each, and predicts all but the first."""
         preset, length, bos = self.preset, self.preset.window(step), self.model.bos
         windows = batches.draw(self._tokens, preset.windows(length), length + self._extra, rng)
-        share = preset.repeats.share(step / preset.schedule.steps)
-        batches.plant_repeats(windows, self._tokens, self._ordinary, share, preset.repeats.length, rng)
+        batches.plant_repeats(windows, self._tokens, self._ordinary, preset.repeats, step / preset.schedule.steps, rng)
         return windows if bos is None else np.pad(windows, ((0, 0), (1, 0)), constant_values=bos)
 
     def validate(self) -> dict[str, float]:
