@@ -94,6 +94,7 @@ class Decoder:
         buckets = [bucket for bucket in BUCKETS if bucket < len(self._tokens)]
         for bucket in reversed(buckets):  # the largest first, so that the others reuse its memory
             given = torch.zeros(5, bucket, dtype=torch.int64, device=self._device)
-            self._step(given, Level.EVERYTHING)
+            for level in Level.GREEDY, Level.DRAW, Level.EVERYTHING:  # between them, they run every kernel
+                self._step(given, level)
             for level in reversed(Level):
                 self._graphs[bucket, level] = Graph(functools.partial(self._step, level=level), given, memory)

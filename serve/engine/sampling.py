@@ -8,11 +8,15 @@ import math
 from collections.abc import Collection, Sequence
 from enum import IntEnum
 from hashlib import blake2b
+from types import ModuleType
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from heedful.kernels import inputs
+from heedful.kernels.sampling import plain
+from heedful.kernels.sampling.plain import Penalties, Settings
 from heedful.model.devices import upload
 from heedful.serve.engine.options import MAX_TOP_TOKENS, Options
 
@@ -56,16 +60,16 @@ class Sampler:
     """The settings and the penalised tokens of every row. It chooses among `tokens` ids; any others are padding."""
 
     def __init__(self, rows: int, tokens: int, end_tokens: Collection[int], device: torch.device) -> None:
-        self._settings = torch.ones(rows, 9, dtype=torch.float32, device=device)
-        self._written = self._settings.new_zeros(rows, tokens)  # how often; and a half for being in the prompt
+        self._tokens, self._steps = tokens, _steps_for(device)
+        self._settings = torch.ones(rows, len(Settings._fields), dtype=torch.float32, device=device)
+        self._written = self._settings.new_zeros(rows, tokens)
         self._biases = torch.zeros_like(self._written)
         self._biased: set[int] = set()  # rows
         self._salts = upload(np.random.PCG64(0).random_raw(tokens).view(np.int64), device)
-        self._ranks = torch.arange(tokens, device=device)
-        self._is_end = upload(np.isin(np.arange(tokens), [*end_tokens]), device)
+        self._is_end = upload(np.isin(np.arange(tokens), [*end_tokens]).astype(np.int8), device)
 
     def begin(self, row: int, options: Options, prompt: Sequence[int], output: Sequence[int]) -> None:
-        shaping, tokens, device = options if options.samples else GREEDY, len(self._ranks), self._settings.device
+        shaping, tokens, device = options if options.samples else GREEDY, self._tokens, self._settings.device
         filters = (
             min(shaping.top_k or EXTREME, EXTREME),
             *(p if p < 1 else 2 for p in (shaping.top_p, shaping.typical_p)),
@@ -89,45 +93,33 @@ class Sampler:
 
         The first pair is the choice. At the highest level the likeliest tokens follow it. `early` rows may not end.
         """
-        logprobs, scores = logits.log_softmax(1), logits[:, : len(self._ranks)]
-        ids = (self._perturbed(scores, rows, keys, early, level) if level else scores).argmax(1)
+        logprobs, scores = logits.log_softmax(1), logits[:, : self._tokens]
+        ids = self._draw(scores, rows, keys, early, level) if level else scores.argmax(1)
         shown = ids[:, None]
         if level >= Level.PENALISE:
-            self._written.view(-1).index_add_(0, rows * len(self._ranks) + ids, logits.new_ones(len(ids)))
+            self._written.view(-1).index_add_(0, rows * self._tokens + ids, logits.new_ones(len(ids)))
         if level == Level.EVERYTHING:
-            shown = torch.cat([shown, likeliest(logits, MAX_TOP_TOKENS, len(self._ranks))[1]], 1)
+            shown = torch.cat([shown, likeliest(logits, MAX_TOP_TOKENS, self._tokens)[1]], 1)
         return ids, torch.stack([shown.float(), logprobs.gather(1, shown).clamp(min=LOWEST_LOGPROB)], 2)
 
-    def _perturbed(self, scores: Tensor, rows: Tensor, keys: Tensor, early: Tensor, level: Level) -> Tensor:
+    def _draw(self, logits: Tensor, rows: Tensor, keys: Tensor, early: Tensor, level: Level) -> Tensor:
         """Biases, penalties and temperature, then top-k, top-p, min-p and typical-p, each on what the last left."""
-        settings = self._settings[rows].T[..., None]
-        repetition, temperature, top_k, top_p, typical_p, floor, frequency, presence, noisy = settings
-        if level >= Level.PENALISE:
-            scores, written = scores + self._biases.index_select(0, rows), self._written.index_select(0, rows)
-            scores = torch.where(written > 0, torch.where(scores > 0, scores / repetition, scores * repetition), scores)
-            scores = scores.addcmul(written.floor(), frequency, value=-1).addcmul(written >= 1, presence, value=-1)
-            scores = scores.masked_fill(self._is_end & early.bool()[:, None], -torch.inf)
-        scores = (scores - scores.amax(1, keepdim=True)) / temperature
+        steps, settings = self._steps, Settings(*self._settings.index_select(0, rows).T[..., None])
+        penalties = Penalties(rows, self._biases, self._written, early, self._is_end)
+        scores = steps.shape(logits, settings, penalties if level >= Level.PENALISE else None)
         if level >= Level.FILTER:
-            scores = self._leading(scores, -scores, top_p, top_k)
-        if level >= Level.PENALISE:
-            scores = scores.masked_fill(scores < floor, -torch.inf)
+            scores = steps.keep_leading(scores, scores, settings.top_p, settings.top_k)
         if level == Level.EVERYTHING:
-            logprobs = scores.log_softmax(1)
+            logprobs = scores.masked_fill_(scores < settings.floor, -torch.inf).log_softmax(1)
             entropy = torch.special.entr(logprobs.exp()).sum(1, keepdim=True)
-            scores = self._leading(scores, (logprobs + entropy).abs(), typical_p, top_k)
-        bits = (self._salts * keys[:, None]) >> 41  # 23 of them, signed
-        uniform = (bits + (2**22 + 0.5)) / 2**23
-        return scores.addcmul(uniform.log_().neg_().log_(), noisy, value=-1)
-
-    def _leading(self, scores: Tensor, distance: Tensor, share: Tensor, most: Tensor) -> Tensor:
-        """Keep the `most` tokens of least distance, and of those the fewest that hold `share` of their weight."""
-        order = _argsort(distance)
-        ordered = scores.gather(1, order).masked_fill(self._ranks >= most, -torch.inf)
-        p = ordered.softmax(1)
-        return scores.scatter(1, order, ordered.masked_fill(p.cumsum(1) - p >= share, -torch.inf))
+            scores = steps.keep_leading(scores, logprobs + entropy, settings.typical_p)
+        ids: Tensor = steps.draw(scores, settings, self._salts, keys)
+        return ids
 
 
-def _argsort(x: Tensor) -> Tensor:
-    """NumPy's vectorised sort is ten times faster than PyTorch's on a CPU."""
-    return x.argsort(1) if x.is_cuda else torch.from_numpy(np.argsort(x.numpy(), 1))
+def _steps_for(device: torch.device) -> ModuleType:
+    if inputs.backend(device) == "pytorch":
+        return plain
+    from heedful.kernels.sampling import fused
+
+    return fused

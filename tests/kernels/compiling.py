@@ -43,8 +43,8 @@ def compiling_for(capability):
     with mock.patch.object(JITFunction, "run", compile_only), on_path("triton"), contextlib.ExitStack() as stack:
         stack.enter_context(mock.patch("heedful.kernels.tiles.card", lambda _: (132, SHARED[capability])))
         early = {"EARLY": capability >= 90, "launch_pdl": capability >= 90}
-        for module in "append", "attention", "small":
-            stack.enter_context(mock.patch(f"heedful.kernels.decode.{module}.early_launch", lambda _: early))
+        for module in "decode.append", "decode.attention", "decode.small", "sampling.blocks":
+            stack.enter_context(mock.patch(f"heedful.kernels.{module}.early_launch", lambda _: early))
         yield kernels
 
 

@@ -45,3 +45,9 @@ def test_the_maps_compile_for_hopper_once_for_all_lengths_heads_and_windows():
     kernels = compiled("compiling_maps", 90, "bfloat16", 64)
     assert {kernel["name"] for kernel in kernels} == {"selective", "dilution", "normalise"}
     assert all(kernel["wgmma"] and not kernel["recompiled"] and not kernel["stack"] for kernel in kernels)
+
+
+def test_sampling_compiles_for_hopper_once_for_all_batches():
+    kernels = compiled("compiling_sampling")
+    assert {kernel["name"] for kernel in kernels} == {"_penalise", "_temper", "_tally", "_cut", "_draw"}
+    assert not any(kernel["recompiled"] or kernel["stack"] for kernel in kernels)
