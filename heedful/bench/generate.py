@@ -12,6 +12,7 @@ from statistics import median
 from typing import Any
 
 import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from heedful.bench.engine import passages
 from heedful.bench.load import tokens_per_second
@@ -22,6 +23,8 @@ Prompts = list[list[int]]
 Rate = Callable[[Prompts, int], float]  # new tokens a second, for so many after each prompt
 
 SAMPLED: dict[str, Any] = {"temperature": 0.8, "top_p": 0.95}
+# On Hopper, PyTorch prefers cuDNN, which builds a plan for each new key length, and so at every step.
+WITHOUT_CUDNN = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
 
 @dataclass(frozen=True)
@@ -34,7 +37,6 @@ class Case:
         return f"prefill of {self.length}" if self.new == 1 else f"{self.batch} × ({self.length} + {self.new})"
 
     def measure(self, rate: Rate, batches: Iterator[Prompts], runs: int) -> float:
-        rate(next(batches), min(self.new, 4))
         return median(rate(next(batches), self.new) for _ in range(runs)) * (self.length if self.new == 1 else 1)
 
 
@@ -63,7 +65,8 @@ def baselines(source: str, device: torch.device) -> dict[str, Rate]:
     def rate(model: Any, prompts: Prompts, new: int) -> float:
         start, ids = time.perf_counter(), torch.tensor(prompts, device=device)
         settings = {"max_new_tokens": new, "do_sample": False, "eos_token_id": None, "pad_token_id": 0}
-        written = model.generate(ids, attention_mask=torch.ones_like(ids), **settings).cpu()
+        with sdpa_kernel(WITHOUT_CUDNN), torch.inference_mode():
+            written = model.generate(ids, attention_mask=torch.ones_like(ids), **settings).cpu()
         return float((written.numel() - ids.numel()) / (time.perf_counter() - start))
 
     names = ["bfloat16"] if device.type == "cuda" else ["float32", "bfloat16"]
@@ -71,15 +74,25 @@ def baselines(source: str, device: torch.device) -> dict[str, Rate]:
     return {f"transformers {name}": partial(rate, model.to(device)) for name, model in models.items()}
 
 
-def report(
+def compare(
     ours: dict[str, Rate], theirs: dict[str, Rate], books: Sequence[list[int]], cases: Sequence[Case], runs: int
+) -> None:
+    """Warm both sides up on every case, and then time them."""
+    batches, count = [], len(ours) * (runs + 1)
+    for number, case in enumerate(cases):
+        prompts = passages(books, case.length, case.batch * count * len(cases))[number :: len(cases)]
+        batches.append(itertools.cycle([prompts[first::count] for first in range(count)]))
+        for name, rate in (ours | theirs).items():
+            rate(next(batches[-1]) if name in ours else prompts[::count], min(case.new, 4))
+    report(ours, theirs, list(zip(cases, batches, strict=True)), runs)
+
+
+def report(
+    ours: dict[str, Rate], theirs: dict[str, Rate], cases: Sequence[tuple[Case, Iterator[Prompts]]], runs: int
 ) -> None:
     """Each case has a row. "sampled" is heedful at temperature 0.8 and top-p 0.95."""
     print(f"{'tokens/s':20}", *(f"{name:>10}" for name in ours | theirs), "  greedy gain", sep="  ")
-    for number, case in enumerate(cases):
-        count = len(ours) * (runs + 1)
-        prompts = passages(books, case.length, case.batch * count * len(cases))[number :: len(cases)]
-        batches = itertools.cycle(prompts[first::count] for first in range(count))
+    for case, batches in cases:
         found = {name: case.measure(rate, batches, runs) for name, rate in (ours | theirs).items()}
         gain = found["heedful"] / max(found[name] for name in theirs)
         cells = (f"{rate:{max(len(name), 10)}.0f}" for name, rate in found.items())

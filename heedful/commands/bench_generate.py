@@ -1,6 +1,7 @@
 """`heedful bench generate`."""
 
 from argparse import Namespace
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from heedful.model.errors import InputError
@@ -36,14 +37,17 @@ def run(args: Namespace) -> None:
         raise InputError("--lengths, --prefills and --new-tokens must be at least 2, --batches and --runs at least 1")
     cases = [generate.Case(batch, length, new) for length in lengths for batch in batches]
     cases += [generate.Case(1, length, 1) for length in args.prefills]
-    books = [model.encode(text) for text in read_documents([args.text])]
-    theirs = generate.baselines(args.model, model.device)
+    with ThreadPoolExecutor() as threads:
+        books = list(threads.map(model.encode, read_documents([args.text])))
     if on_gpu:
-        with running_server([f"--model={args.model}", *device_options(args)]) as client:
-            generate.report(generate.over_http(model, client.base_url.port or 80), theirs, books, cases, args.runs)
+        with ThreadPoolExecutor(1) as thread:
+            loading = thread.submit(generate.baselines, args.model, model.device)  # while the server starts
+            with running_server([f"--model={args.model}", *device_options(args)]) as client:
+                ours = generate.over_http(model, client.base_url.port or 80)
+                generate.compare(ours, loading.result(), books, cases, args.runs)
     else:
         ours = generate.in_process(Engine(model))
         if not args.dtype:
             half = load_model(args.model, Namespace(device=args.device, dtype="bfloat16"), LanguageModel)
             ours["in bfloat16"] = generate.in_process(Engine(half))["heedful"]
-        generate.report(ours, theirs, books, cases, args.runs)
+        generate.compare(ours, generate.baselines(args.model, model.device), books, cases, args.runs)
