@@ -1,13 +1,12 @@
 """A forward and a backward pass as one differentiable function that `torch.compile` can take whole."""
 
-from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-Pass = Callable[..., Any]
+from heedful.kernels.launch import Pass, replayed
 
 
 def differentiable(name: str, forward: Pass, backward: Pass, fakes: tuple[Pass, Pass], results: int) -> Pass:
@@ -17,10 +16,13 @@ def differentiable(name: str, forward: Pass, backward: Pass, fakes: tuple[Pass, 
     `backward` takes all that `forward` took, the output, those extras, and each result's gradient or None. It returns
     a gradient for each tensor among the arguments. The `fakes` return empty tensors of the same layouts.
     """
+    forward, backward = replayed(forward), replayed(backward)
 
     def remember(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
         ctx.places = [place for place, x in enumerate(inputs) if isinstance(x, Tensor)]
-        ctx.plain = [None if isinstance(x, Tensor) else x for x in inputs]
+        ctx.plain = list(inputs)
+        for place in ctx.places:
+            ctx.plain[place] = None
         ctx.save_for_backward(*(inputs[place] for place in ctx.places), output[0], *output[results:])
         ctx.mark_non_differentiable(*output[results:])
         ctx.set_materialize_grads(False)

@@ -21,7 +21,7 @@ def backend(device: torch.device) -> str:
 
 def sum_dtype(x: Tensor) -> torch.dtype:
     """The type of sums and histories. Sixteen bits overflow, or flush to zero, on long inputs."""
-    return torch.promote_types(x.dtype, torch.float32)
+    return torch.float64 if x.dtype == torch.float64 else torch.float32
 
 
 def checked(q: Tensor, k: Tensor, v: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -53,13 +53,23 @@ def is_fused(q: Tensor) -> bool:
     return backend(q.device) == "triton" and q.dtype != torch.float64
 
 
-def starting_history(history: Tensor | None, q: Tensor, k: Tensor, *, per_head: bool) -> Tensor:
-    """The history of every key before the first query: as given for cached keys, and zero for new ones."""
+def starting_history(history: Tensor | None, q: Tensor, k: Tensor, *, per_head: bool) -> Tensor | None:
+    """The history of every key before the first query: as given for cached keys, and zero for new ones.
+
+    If none is given it stays None, which spares the kernels a copy and a gradient.
+    """
     past = k.shape[2] - q.shape[2]
     shape = (*q.shape[: 1 + per_head], past)
     if history is None and past == 0:
-        return q.new_zeros(*shape[:-1], q.shape[2], dtype=sum_dtype(q))
+        return None
     if history is None or history.shape != shape or history.device != q.device:
         got = "none" if history is None else f"{list(history.shape)} on {history.device}"
         raise ValueError(f"{past} keys precede the first query, so history must be {list(shape)}; got {got}")
     return torch.nn.functional.pad(history.to(sum_dtype(q)), (0, q.shape[2]))
+
+
+def own_history(history: Tensor | None, q: Tensor, k: Tensor, *, per_head: bool) -> Tensor:
+    """A contiguous copy to add to, of a history or of its gradient. None stands for zeros."""
+    if history is None:
+        return q.new_zeros(*q.shape[: 1 + per_head], k.shape[2], dtype=sum_dtype(q))
+    return history.clone(memory_format=torch.contiguous_format)

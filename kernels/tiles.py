@@ -6,12 +6,14 @@ Kernels take lengths at run time and never specialise on them, so a new length c
 import functools
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 import triton
 import triton.language as tl
 from torch import Tensor
+
+from heedful.kernels.launch import Kernel
 
 LOG2E = tl.constexpr(math.log2(math.e))
 INTERPRETED = tl.constexpr(triton.knobs.runtime.interpret)
@@ -67,10 +69,10 @@ def splits_for(programs: int, past: int) -> int:
     return max(1, min(768 // programs, past // SPLIT))
 
 
-def kernel(function: Callable[..., None]) -> Any:
+def kernel(function: Callable[..., None]) -> Kernel:
     """`triton.jit` for a kernel that is launched."""
     names = function.__code__.co_varnames[: function.__code__.co_argcount]
-    return triton.jit(function, do_not_specialize=[name for name in names if name in LENGTHS])
+    return Kernel(triton.jit(function, do_not_specialize=[name for name in names if name in LENGTHS]))
 
 
 def round_up(n: int, step: int = PAD) -> int:

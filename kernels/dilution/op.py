@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from heedful.kernels.dilution import chunked
-from heedful.kernels.inputs import checked, is_fused, starting_history
+from heedful.kernels.inputs import checked, is_fused, own_history, starting_history
 
 
 @overload
@@ -39,5 +39,5 @@ def dilution_attention(
         out, history = attend(q, k, v, history, q.shape[3] ** -0.5)
     else:
         with torch.autocast(q.device.type, enabled=False):
-            out, history = chunked.attend(q, k, v, history, q.shape[3] ** -0.5)
+            out, history = chunked.attend(q, k, v, own_history(history, q, k, per_head=True), q.shape[3] ** -0.5)
     return (out, history) if return_history else out

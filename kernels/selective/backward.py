@@ -53,7 +53,7 @@ def run(
     d_history: Tensor | None,
     d_held: Tensor | None,
 ) -> list[Tensor]:
-    """The gradients of q, k, v, the selector if there is one, and the history."""
+    """The gradients of q, k, v, the selector if there is one, and the history, which is a view of scratch."""
     (batch, heads, _, head_dim), keys, (voter_q, voter_k) = call.q.shape, call.k.shape[2], call.voters
     names = "quiet", "voted" if layout.chunk < layout.stretch else "unskipped"
     quiet, voted = (tiling_for(TILINGS[name], call.q, voter_q) for name in names)
@@ -86,7 +86,7 @@ def run(
     grads = [drain(dq, call.q, call.scale), *(x.to(call.k.dtype, copy=True) for x in (dk, dv))]
     if call.selector_q is not None:
         grads += [drain(d_voter[0], voter_q, call.vote_scale), d_voter[1].to(voter_k.dtype)]
-    return [*grads, later[:, -1, :keys].clone(memory_format=torch.contiguous_format)]
+    return [*grads, later[:, -1, :keys]]
 
 
 def _zeros(like: Tensor, *shapes: tuple[int, ...]) -> list[Tensor]:

@@ -1,9 +1,13 @@
-"""`bound.extremes` in Triton: one pass over q and k."""
+"""`bound.extremes` and `bound.death_limit` in Triton: one pass over q and k, and one small launch."""
 
+import math
+
+import torch
 import triton.language as tl
 from torch import Tensor
 
-from heedful.kernels.tiles import PAD, head_and_block, head_of, kernel, load_rows, round_up, strided
+from heedful.kernels.selective.bound import margin
+from heedful.kernels.tiles import PAD, head_and_block, head_of, kernel, load_rows, round_up, strided, tile_size
 
 
 @kernel
@@ -32,3 +36,21 @@ def extremes(q: Tensor, k: Tensor, history: Tensor) -> Tensor:
         PAD, num_warps=8,
     )  # fmt: skip
     return out
+
+
+@kernel
+def find_limit(
+    Found: tl.tensor, Limit: tl.tensor, scale: float, slack: float, most: float, H: tl.constexpr, BH: tl.constexpr
+) -> None:
+    Found += tl.program_id(0) * H + tl.minimum(tl.arange(0, BH), H - 1)
+    part = tl.num_programs(0) * H
+    gaps = tl.load(Found) * tl.load(Found + part) + tl.load(Found + 2 * part)
+    limit = tl.max(tl.where(gaps >= 0, gaps, float("inf")), 0) * scale + slack  # after a NaN, no key is dead
+    tl.store(Limit + tl.program_id(0), tl.minimum(limit, most))
+
+
+def death_limit(found: Tensor, scale: float, length: int, dtype: torch.dtype, cutoff: float | None = None) -> Tensor:
+    _, batch, heads = found.shape
+    limit, most = found.new_empty(batch), math.inf if cutoff is None else cutoff
+    find_limit[(batch,)](found, limit, scale, margin(length, dtype), most, heads, tile_size(heads), num_warps=1)
+    return limit

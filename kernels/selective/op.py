@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple, TypedDict, Unpack, overload
 import torch
 from torch import Tensor
 
-from heedful.kernels.inputs import MAX_HEAD_DIM, checked, is_fused, starting_history
+from heedful.kernels.inputs import MAX_HEAD_DIM, checked, is_fused, own_history, starting_history
 from heedful.kernels.selective import chunked
 from heedful.kernels.selective.call import Call
 
@@ -44,7 +44,7 @@ def selective(
 
         return Result(*attend(call, history, skip, keep, measure))
     with torch.autocast(q.device.type, enabled=False):
-        return Result(*chunked.attend(call, history, skip, keep, measure))
+        return Result(*chunked.attend(call, own_history(history, q, k, per_head=False), skip, keep, measure))
 
 
 def _checked_selector(selector: tuple[Tensor, Tensor], q: Tensor, k: Tensor) -> tuple[Tensor, Tensor]:

@@ -1,4 +1,5 @@
 import dataclasses
+import functools
 import os
 from unittest import mock
 
@@ -87,6 +88,9 @@ def quick_interpreter(monkeypatch):
 def small_chunks(monkeypatch):
     """Make a few hundred queries fill several chunks, spans and splits of the selective kernels."""
     if HAS_TRITON:
+        from heedful.kernels.launch import Plan
+
+        monkeypatch.setattr("heedful.kernels.launch.plan_for", functools.cache(lambda *_: Plan()))  # plans of its own
         monkeypatch.setattr("heedful.kernels.selective.lists.CHUNK", 128)
         monkeypatch.setattr("heedful.kernels.selective.lists.STRETCH", 256)
         monkeypatch.setattr("heedful.kernels.selective.forward.TABLE", 2**12)

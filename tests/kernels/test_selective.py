@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from heedful.bench.cases import share_alive
 from heedful.kernels.selective import reference
-from heedful.kernels.selective.bound import extremes
+from heedful.kernels.selective.bound import death_limit, extremes
 from heedful.kernels.selective.op import selective
 from heedful.ops import selective_attention
 from tests.kernels.harness import BAR, DEVICE, PATHS, error, limit_for, normal, on_path, with_gradients
@@ -118,8 +118,12 @@ def test_bad_options_are_explained(options, message):
 
 @settings(max_examples=10)
 @given(past=st.integers(0, 200), queries=st.integers(1, 200), kv_heads=st.sampled_from([1, 2]), votes=st.booleans())
-def test_both_paths_find_the_same_extremes(past, queries, kv_heads, votes):
+def test_both_paths_find_the_same_extremes_and_limit(past, queries, kv_heads, votes):
     fused = pytest.importorskip("heedful.kernels.selective.extremes")
     q, k, _ = normal(2, 2, past + queries, 16, kv_heads=kv_heads)
     inputs = q[:, :, past:], k, torch.full((2, past + queries), float(votes), device=DEVICE)
-    torch.testing.assert_close(fused.extremes(*inputs), extremes(*inputs))
+    found = extremes(*inputs)
+    torch.testing.assert_close(fused.extremes(*inputs), found)
+    for cutoff in None, 20.0:
+        rest = 0.25, past + queries, q.dtype, cutoff
+        torch.testing.assert_close(fused.death_limit(found, *rest), death_limit(found, *rest))
