@@ -73,7 +73,8 @@ def _is_watched() -> bool:
 def replayed(run: Pass) -> Pass:
     """`run` on the device of its first argument, and replayed once a signature repeats.
 
-    It takes tensors and plain values, and returns new tensors. Its steps must depend on nothing but the signature.
+    It takes tensors and plain values, and returns new tensors. Its steps must depend on nothing but the signature,
+    and whatever it launches must be a `Kernel`: a replay would leave out any other.
     """
 
     def record(plan: Plan, arguments: tuple[Any, ...]) -> Any:

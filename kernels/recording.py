@@ -92,11 +92,12 @@ class Recording(TorchDispatchMode):
         if not self.faithful or scratch > MOST_SCRATCH:
             return None
         body = [step if isinstance(step, str) else self._allocation(step, sizes) for step in self.steps]
-        byte = self._constant(torch.int8)
+        word = self._constant(torch.float32)
+        pools = {f"_{pool}": f"t0.new_{pool}({size // 4}, dtype={word})" for pool, size in sizes.items() if size}
         lines = [
             f"def replay(stream, {', '.join(f't{n}' for n in range(self.given))}):",
             *(f"p{n} = t{n}.data_ptr()" for n in range(self.given)),
-            *(_assignment(f"_{pool}", f"t0.new_{pool}({size}, dtype={byte})") for pool, size in sizes.items() if size),
+            *(_assignment(name, call) for name, call in pools.items()),
             *body,
             ending,
         ]

@@ -14,6 +14,7 @@ import triton.language as tl
 
 import heedful.kernels.dilution.fused  # noqa: F401 (declares the custom operator)
 from heedful.kernels import launch
+from heedful.kernels.launch import RECORD_AT
 from heedful.kernels.tiles import kernel
 from heedful.ops import dilution_attention, selective_attention
 from tests.kernels.conftest import INTERPRETED
@@ -159,20 +160,42 @@ def test_dispatch_modes_and_launch_hooks_see_every_step(monkeypatch):
     assert gpu.searches == 3
 
 
-@pytest.mark.gpu
-@pytest.mark.parametrize("attention", [selective_attention, dilution_attention])
-def test_replays_on_another_stream_and_in_a_cuda_graph(attention, monkeypatch):
-    first, second = (normal(2, 12, 2048, 64, torch.bfloat16, seed=seed) for seed in (0, 1))
-    with plainly():
-        expected = with_gradients(attention, second, first[0])
-    with unpoisoned():
-        with_gradients(attention, first, second[0])
-    monkeypatch.delattr(launch.Kernel, "_launch")  # from here on, only a replay can work
-    torch.cuda.synchronize()
+def inferred(attention, inputs, d_out):
+    with torch.inference_mode():
+        return [attention(*inputs)]
+
+
+def compiled(attention, inputs, d_out):
+    return with_gradients(torch.compile(attention, fullgraph=True, backend="aot_eager"), inputs, d_out)
+
+
+def on_another_stream(attention, inputs, d_out):
     with torch.cuda.stream(torch.cuda.Stream(DEVICE)):
-        eager = with_gradients(attention, second, first[0])
-    torch.cuda.synchronize()
+        return with_gradients(attention, inputs, d_out)
+
+
+def graphed(attention, inputs, d_out):
     with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
-        graphed = with_gradients(attention, second, first[0])
+        results = with_gradients(attention, inputs, d_out)
     graph.replay()
-    assert all(error(ours, plain.double()) < 2e-3 for ours, plain in zip(eager + graphed, expected * 2, strict=True))
+    torch.cuda.synchronize()
+    return results
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("way", [with_gradients, inferred, compiled, on_another_stream, graphed])
+@pytest.mark.parametrize("attention", [selective_attention, dilution_attention])
+def test_calls_before_at_and_after_the_recorded_one_are_right_on_a_gpu(attention, way, monkeypatch):
+    """Each has new tensors. The last ones must do without Triton's own path, and get poisoned memory."""
+    monkeypatch.setattr(launch, "RECORD_AT", RECORD_AT)
+    torch.compiler.reset()
+    for call in range(RECORD_AT + 4):
+        *inputs, d_out = torch.randn(4, 2, 12, 1300, 64, dtype=torch.bfloat16, device=DEVICE)
+        with plainly():
+            expected = (inferred if way is inferred else with_gradients)(attention, inputs, d_out)
+        torch.cuda.synchronize()
+        with unpoisoned() if call < RECORD_AT + 2 else mock.patch.object(launch.Kernel, "_launch", None):
+            got = way(attention, inputs, d_out)
+        torch.cuda.synchronize()
+        errors = [error(ours, plain.double()) for ours, plain in zip(got, expected, strict=True)]
+        assert all(value < 2e-3 for value in errors), (call, errors)
