@@ -94,8 +94,17 @@ def test_logits_that_are_not_finite_give_a_real_token_and_say_so(value):
     assert 0 <= ids < 50 and chosen[0, 0, 1].isnan()
 
 
+@pytest.mark.parametrize("level", Level)
+def test_a_row_that_only_pads_a_graph_gives_a_real_token(level):
+    """It never began, so its settings leave no token in, and yet its choice is fed to the next step."""
+    with on_path("triton"):
+        sampler = Sampler(1, 50, [1], torch.device(DEVICE))
+    logits, batch = step_of(1, 50, 0)
+    assert 0 <= sampler.choose(logits, *batch.zero_(), level)[0] < 50
+
+
 @pytest.mark.gpu
-@pytest.mark.parametrize("tokens", [49_152, 151_665])
+@pytest.mark.parametrize("tokens", [8192, 49_152, 151_665])
 def test_a_graph_over_a_real_vocabulary_draws_what_a_sort_draws(tokens):
     options = MIXED * 13
     ours, theirs = (sampler_on(path, options, tokens) for path in ("triton", "pytorch"))
