@@ -48,7 +48,7 @@ def run(args: Namespace) -> None:
     if start and not isinstance(start, LanguageModel):
         raise InputError(f"--start needs a language model, and {args.start} is a {start.kind}")
     overrides = ["model.bos=false"] * args.no_bos + args.set
-    preset = choose(args.preset, args.operator, overrides, start and start.config)
+    preset = choose(args.preset, args.operator, overrides, start.config if start else None)
     if args.export:
         if args.out.resolve().is_relative_to(args.export.resolve()) or not checkpoint.is_vacant(args.export):
             raise InputError(f"--export {args.export} must be a new folder, apart from --out")
