@@ -33,7 +33,7 @@ def register(groups: Groups) -> None:
     parser.add_argument("--no-bos", action="store_true", help="start no window with BOS")
     parser.add_argument("--cache", type=Path, metavar="FOLDER", help="for tokens (default: ~/.cache/heedful/corpora)")
     parser.add_argument("--export", type=Path, metavar="FOLDER", help="also save the result here in 8 bits")
-    add_training(parser, ["small", "long", "tiny", "209m"])
+    add_training(parser, ["small", "long", "longer", "tiny", "209m"])
 
 
 def run(args: Namespace) -> None:

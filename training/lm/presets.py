@@ -74,7 +74,7 @@ class LMPreset(Preset):
 
 
 def small() -> LMPreset:
-    """The shipped models: 8M parameters at 16K. Wants a GPU."""
+    """The shipped models' first run: 8M parameters at 16K. Wants a GPU."""
     return LMPreset(
         model=LMConfig(vocab_size=8192, layers=8, width=256, hidden=640, heads=4, context=16384),
         schedule=Schedule(steps=1500, report_every=25, validate_every=300, save_every=300),
@@ -85,17 +85,23 @@ def small() -> LMPreset:
 
 
 def long() -> LMPreset:
-    """The shipped models' second run, which starts from a `small` one and teaches it to retrieve from far back."""
+    """For a run that starts from a `small` one, and teaches it to retrieve from far back in monotonous text."""
     return LMPreset(
         model=small().model,
-        schedule=Schedule(steps=1500, report_every=25, validate_every=300, save_every=300),
+        schedule=Schedule(steps=2000, decay=0.8, report_every=25, validate_every=1000, save_every=1000),
         batch_tokens=65536,
-        curriculum=((0.8, 2048),),
-        stretch=(0.97, 65536),
-        repeats=Repeats(early=0.05, switch=0.7, far=True, siblings=0.25, loops=0.5),
-        memory_loss=0.02,
+        curriculum=((0.4, 2048),),
+        repeats=Repeats(late=0.12, switch=0, far=True, siblings=0.25, loops=0.4),
+        memory_loss=0.08,
         memory_ramp=0,
+        matrix_lr=3e-3,
     )
+
+
+def longer() -> LMPreset:
+    """A short, gentle run after `long`. It ends beyond the context, and shrinks a selective model's cache again."""
+    windows = ["schedule.steps=400", "curriculum=[]", "stretch=[0.7,65536]", "repeats.late=0.15", "repeats.loops=0.7"]
+    return long().override([*windows, "memory_loss=1.5", "matrix_lr=8e-4", "other_lr=1e-3"])
 
 
 def tiny() -> LMPreset:
@@ -127,7 +133,7 @@ def published() -> LMPreset:
     )
 
 
-PRESETS = {"small": small, "long": long, "tiny": tiny, "209m": published}
+PRESETS = {"small": small, "long": long, "longer": longer, "tiny": tiny, "209m": published}
 
 
 def choose(
