@@ -1,3 +1,5 @@
+from unittest.mock import patch
+
 import pytest
 import torch
 from hypothesis import given
@@ -18,12 +20,13 @@ def test_it_equals_pytorchs_for_any_leading_shape(leading, trains):
     assert (out.grad_fn is not None) == trains
 
 
-@given(st.lists(st.integers(1, 37), min_size=1, max_size=2), st.booleans())
-def test_the_fused_gate_is_swiglu(leading, biased):
+@given(st.lists(st.integers(1, 37), min_size=1, max_size=2), st.booleans(), st.sampled_from(["AVX2", "AVX512"]))
+def test_the_fused_gate_is_swiglu(leading, biased, capability):
     torch.manual_seed(0)
     x, weight, bias = torch.randn(*leading, 24), torch.randn(14, 24) / 4, torch.randn(14) if biased else None
     gate, value = torch.nn.functional.linear(x, weight, bias).chunk(2, -1)
-    torch.testing.assert_close(gated_linear(x, weight, bias), gate * gate.sigmoid() * value)
+    with patch("heedful.kernels.linear.CAPABILITY", capability):
+        torch.testing.assert_close(gated_linear(x, weight, bias), gate * gate.sigmoid() * value)
 
 
 @pytest.mark.parametrize(
