@@ -1,5 +1,6 @@
 import json
 import shutil
+from pathlib import Path
 
 import pytest
 
@@ -54,6 +55,13 @@ def test_twelve_different_runs_answer_five_questions(whole):
     for question, section in zip(QUESTIONS, report.split("\n## ")[1:], strict=True):
         assert (whole / f"{question.name}.png").stat().st_size > 10_000
         assert all((f"| {name} " in section) == (RUNS[name].arm.name in question.arms) for name in RUNS)
+
+
+def test_the_manuals_report_is_that_of_its_results(tmp_path):
+    kept = Path(__file__).parents[3] / "docs/study"
+    shutil.copytree(kept / "results", tmp_path / "results")
+    assert main(["study", "--out", str(tmp_path), "--report-only"]) == 0
+    assert (tmp_path / "report.md").read_bytes() == (kept / "report.md").read_bytes()
 
 
 def test_titles_say_what_was_trained_on(whole, data):
