@@ -1,12 +1,12 @@
 import json
 import os
 import shutil
+from pathlib import Path
 
 import pytest
 import torch
 
 import heedful
-from heedful.loading import WEIGHTS
 from heedful.model import checkpoint
 from tests.tiny import tiny_lm
 
@@ -93,9 +93,10 @@ def test_a_first_write_that_was_killed_can_be_done_again(tmp_path):
 
 
 def test_a_checkpoint_of_version_0_1_0_gives_that_versions_logits_and_can_be_saved_over(tmp_path):
-    folder = shutil.copytree(WEIGHTS / "selective", tmp_path / "old")
+    """That version saved these random weights in 8 bits, and computed the logits below."""
+    folder = shutil.copytree(Path(__file__).parent / "checkpoint-0.1.0", tmp_path / "old")
     heedful.load(folder).save(folder)
     model = heedful.load(folder)
     best = model(torch.tensor([model.encode("It was a dark <s> night, and the")]))[0, -1].topk(3)
-    assert best.indices.tolist() == [881, 1254, 990]
-    assert best.values.tolist() == pytest.approx([5.9464, 5.8262, 5.6748], abs=2e-4)
+    assert best.indices.tolist() == [172, 212, 210]
+    assert best.values.tolist() == pytest.approx([4.4167, 3.6929, 3.4752], abs=2e-4)

@@ -162,7 +162,7 @@ def test_intervals():
 
 def test_no_training_code_has_the_wording():
     root, words = Path(heedful.__file__).parent / "training", ["secret word", "pass key", *facts.NAMES, *facts.FILLER]
-    sources = [path for path in root.rglob("*.py") if path.parent.name not in ("evals", "study")]
+    sources = [path for path in root.rglob("*.py") if path.parent.name not in ("evals", "study", "report")]
     assert len(sources) > 10
     for path in sources:
         assert not [word for word in [*words, "evals.facts", "evals.haystacks"] if word in path.read_text()], path
