@@ -18,7 +18,7 @@ from heedful.training.team import Team
 
 SETTINGS, STATE = ".run.json", "training.safetensors"
 SAVED = ".saved"  # marks a run that has had a STATE
-DIGESTS = {"data": "other data or another tokenizer", "start": "other weights to start from"}
+DIGESTS = {"data": "other data or another tokenizer", "start": "other weights to start from (see --start)"}
 FREE = (  # settings that change no weight, but for rounding
     "schedule.save_every",
     "schedule.validate_every",

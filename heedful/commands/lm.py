@@ -44,7 +44,7 @@ def run(args: Namespace) -> None:
     from heedful.training.lm.run import train_lm
     from heedful.training.team import Team
 
-    start = load(args.start) if args.start else None
+    start = None if args.start is None else load(args.start)
     if start and not isinstance(start, LanguageModel):
         raise InputError(f"--start needs a language model, and {args.start} is a {start.kind}")
     overrides = ["model.bos=false"] * args.no_bos + args.set

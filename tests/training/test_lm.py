@@ -257,6 +257,8 @@ def test_a_run_starts_from_a_trained_model(corpus, tmp_path, capsys):
         (["--start", "selective"], "can't change the shape"),
         (["--set", "stretch=[0.5, 64]", "--set", "model.positions=learned"], "reads at most 32"),
         (["--set", "stretch=[0.5, 1000000]"], "lower stretch"),
+        (["--set", "stretch=[0.5, 8]"], "stretch must reach model.context"),
+        (["--start", ""], "is not a checkpoint"),
     ],
 )
 def test_a_start_or_a_stretch_that_cannot_work_is_explained(corpus, tmp_path, capsys, words, cause):

@@ -3,9 +3,9 @@
 import math
 from collections.abc import Iterable
 from itertools import pairwise
-from typing import Annotated
+from typing import Annotated, Self
 
-from pydantic import Field, NonNegativeFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, PositiveInt, model_validator
 
 from heedful.model.config import Config
 from heedful.model.errors import InputError
@@ -23,7 +23,7 @@ class Repeats(Config):
     late: float = Field(default=0.05, ge=0, le=0.45)
     switch: Share = 0.25  # of the steps, after which `late` holds
     length: PositiveInt = 12  # tokens in a string
-    far: bool = False  # whether each string is first in the earlier half of a window, and again in the later
+    far: bool = False  # whether every string is written once before any comes again
     siblings: Share = 0  # of the strings, that differ from another in only a few tokens
     loops: Share = 0  # of the windows with strings, after `switch`: their text is one passage, over and over
 
@@ -47,9 +47,15 @@ class LMPreset(Preset):
     skip: bool = True  # whether selective layers leave out dead keys
     compile: bool = True  # on a GPU: torch.compile and CUDA graphs
 
+    @model_validator(mode="after")
+    def _stretches(self) -> Self:
+        if self.longest < self.model.context:
+            raise ValueError(f"stretch must reach model.context ({self.model.context}) or more, or else be null")
+        return self
+
     @property
     def longest(self) -> int:
-        return max(self.model.context, self.stretch[1] if self.stretch else 0)
+        return self.stretch[1] if self.stretch else self.model.context
 
     def window(self, step: int) -> int:
         if self.stretch and step >= self.stretch[0] * self.schedule.steps:
