@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 from heedful.environment import Repeatable, read_environment
 from heedful.model.errors import InputError
 from heedful.options import Groups, add_device, add_tokenizer, load_model
+from heedful.serve.addresses import authority
 from heedful.serve.engine.limits import MAX_CONTEXT, MAX_QUEUE
 from heedful.serve.replicas import command as replicas
 
@@ -94,8 +95,7 @@ def run(args: Namespace) -> None:
             app = build_app(args)
             if not (access.local or access.api_key):
                 print(f"heedful: with no --api-key, anybody who can reach {args.host} can use it", file=sys.stderr)
-            host = f"[{args.host}]" if ":" in args.host else args.host
-            print(f"Serving {', '.join(app.state.models)} at http://{host}:{port}", flush=True)
+            print(f"Serving {', '.join(app.state.models)} at http://{authority(args.host, port)}", flush=True)
             return Server(app, args.drain_seconds).run([listener])
         finally:
             signal.signal(signal.SIGTERM, before)

@@ -14,6 +14,7 @@ from collections.abc import Iterator
 from unittest import mock
 
 from heedful.model.errors import InputError
+from heedful.serve.addresses import authority
 
 
 @contextlib.contextmanager
@@ -47,8 +48,7 @@ def confine_replica() -> None:
     import ray
     from ray._common.tls_utils import add_port_to_grpc_server
 
-    host = ray.util.get_node_ip_address()
-    address = f"[{host}]:0" if ":" in host else f"{host}:0"
+    address = authority(ray.util.get_node_ip_address(), 0)
     target = "ray.serve._private.replica.add_port_to_grpc_server"
     mock.patch(target, lambda server, _: add_port_to_grpc_server(server, address)).start()
 

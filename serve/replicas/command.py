@@ -8,6 +8,7 @@ from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
 from heedful.model.errors import InputError
+from heedful.serve.addresses import authority
 
 if TYPE_CHECKING:
     from fastapi import FastAPI
@@ -57,8 +58,7 @@ def run(args: Namespace, build: Callable[[], "FastAPI"], port: int) -> None:
 
         signal.signal(signal.SIGTERM, signal.default_int_handler)  # in place of Ray's, which ends at once
         with deployed(build, args.replicas, share(args), args.host, port, args.drain_seconds):
-            host = f"[{args.host}]" if ":" in args.host else args.host
-            print(f"Serving {args.replicas} replicas at http://{host}:{port}", flush=True)
+            print(f"Serving {args.replicas} replicas at http://{authority(args.host, port)}", flush=True)
             with contextlib.suppress(KeyboardInterrupt):
                 while True:
                     signal.pause()
