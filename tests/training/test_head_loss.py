@@ -3,7 +3,7 @@ import torch
 from torch.nn.functional import cross_entropy
 
 from heedful.training.lm import head_loss as module
-from heedful.training.lm.head_loss import head_loss
+from heedful.training.lm.head_loss import IGNORED, head_loss
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"  # without a GPU, Triton's interpreter runs the kernel
 
@@ -13,9 +13,12 @@ def test_the_loss_and_its_gradients_are_cross_entropys(monkeypatch, fused, vocab
     monkeypatch.setattr(module, "is_fused", lambda _: fused)
     monkeypatch.setattr(module, "ROWS", 4)
     torch.manual_seed(0)
-    inputs = [torch.randn(rows, 16, device=DEVICE, requires_grad=True) for rows in (10, vocab_size)]
-    targets = torch.tensor([0, vocab_size - 1, *range(1, 300, 40)], device=DEVICE)
-    found, wanted = head_loss(*inputs, targets), cross_entropy(inputs[0] @ inputs[1].T, targets)
+    inputs = [torch.randn(rows, 16, device=DEVICE, requires_grad=True) for rows in (12, vocab_size)]
+    targets = torch.tensor([0, IGNORED, vocab_size - 1, *range(1, 300, 40), IGNORED], device=DEVICE)
+    found, wanted = (
+        head_loss(*inputs, targets),
+        cross_entropy(inputs[0] @ inputs[1].T, targets, reduction="none").mean(),
+    )
     torch.testing.assert_close(found, wanted)
     torch.testing.assert_close(torch.autograd.grad(3 * found, inputs), torch.autograd.grad(3 * wanted, inputs))
 

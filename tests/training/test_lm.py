@@ -20,8 +20,10 @@ from heedful.model import steps
 from heedful.model.lm import LanguageModel
 from heedful.training import metrics
 from heedful.training.lm import objective, scoring
+from heedful.training.lm.head_loss import IGNORED
 from heedful.training.lm.presets import choose
 from heedful.training.lm.recipe import LMRecipe
+from heedful.training.lm.tokens import prepare
 from heedful.training.loop import LOCK
 from tests.live import wait_until
 from tests.tiny import TEXT, tiny_tokenizer
@@ -90,6 +92,18 @@ def test_other_settings_data_or_files_are_never_overwritten(corpus, tmp_path, ca
     assert main(command(corpus, tmp_path)) == 1
     assert "not a training run" in capsys.readouterr().err
     assert (run / "model.safetensors").read_bytes() == before
+
+
+@pytest.mark.parametrize("bos", ["true", "false"])
+def test_a_batch_asks_for_the_next_token_except_in_a_loop(corpus, bos):
+    tokens = prepare([corpus], None, tiny_tokenizer())
+    sizes = [*SMALL, f"model.vocab_size={len(tokens.tokenizer)}", f"model.bos={bos}"]
+    preset = choose("tiny", None, [*sizes, "repeats.late=0.4", "repeats.switch=0", "repeats.loops=1"])
+    batch = LMRecipe(preset, LanguageModel(preset.model, tokens.tokenizer), tokens).batch(0, np.random.default_rng(0))
+    following, targets = batch[:, 0, 1:], batch[:, 1, :-1]
+    assert batch.shape == (8, 2, 32)
+    assert ((targets == following) | (targets == IGNORED)).all()
+    assert sorted((batch[:, 1] != IGNORED).sum(1)) == pytest.approx([24] * 4 + [32] * 4, abs=1)
 
 
 def test_a_loss_that_is_not_finite_leaves_the_last_checkpoint(corpus, tmp_path, monkeypatch, capsys):

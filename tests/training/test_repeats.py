@@ -33,6 +33,14 @@ def test_far_strings_all_appear_before_any_comes_again_and_often_open_the_window
     assert windows[:, 0].any(1).mean() == pytest.approx(0.5, abs=0.15)
 
 
+def test_sparse_gives_the_other_windows_from_one_string_to_as_many():
+    counts = planted(count=400, sparse=True).any(2).sum(1) // 2
+    full, few = sorted([counts[::2], counts[1::2]], key=sum, reverse=True)
+    assert (len(counts), set(full)) == (400, {20})
+    assert (few.min(), few.max()) == (1, 20)
+    assert np.median(few) == pytest.approx(20**0.5, abs=1)
+
+
 @pytest.mark.parametrize("siblings", [0, 0.5])
 def test_siblings_differ_in_a_few_tokens(siblings):
     strings = np.unique(planted(length=12000, siblings=siblings)[0], axis=0)
@@ -46,6 +54,17 @@ def test_a_loop_repeats_one_passage_around_its_strings():
         periodic = max((window[period:] == window[:-period]).mean() for period in range(1, PERIODS[1] + 1))
         assert window.all()
         assert 0.75 < periodic < 1
+
+
+def test_a_loop_is_scored_only_within_its_strings():
+    windows = np.zeros((2, 1200), np.int64)
+    scored = plant_repeats(windows, TOKENS, ORDINARY, Repeats(late=0.2, loops=1), 1, np.random.default_rng(0))
+    looped = windows.any(1)
+    assert scored[~looped].all()
+    slots, marks = windows[looped].reshape(-1, 12), scored[looped].reshape(-1, 12)
+    strings = marks.any(1)
+    assert set(np.unique(slots[strings], axis=0, return_counts=True)[1]) == {2}
+    assert marks[strings].all()
 
 
 def test_loops_wait_for_the_switch():

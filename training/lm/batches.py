@@ -4,12 +4,13 @@ import math
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
 
 from heedful.training.lm.presets import Repeats
 from heedful.training.lm.tokens import Tokens
 
 SCAN = 2**24  # tokens that are searched at once
-PERIODS = 6, 96  # tokens in a passage that loops
+PERIODS = 1, 96  # tokens in a passage that loops
 SWAPPED = 0.25  # of the tokens of a sibling, or of a string in a loop
 
 
@@ -21,25 +22,34 @@ def draw(tokens: Tokens, count: int, length: int, rng: np.random.Generator) -> T
 
 def plant_repeats(
     windows: Tokens, tokens: Tokens, ordinary: Tokens, repeats: Repeats, progress: float, rng: np.random.Generator
-) -> None:
+) -> NDArray[np.bool_]:
     """In half of the windows, write strings twice, so that some tokens can be copied from further back.
 
     A string is a few tokens from elsewhere in the corpus, with anything from none to all of them swapped for random
     `ordinary` ones. `progress` is the share of the steps that are done.
+
+    Returns which tokens to learn from. A loop's own are left out, so that it teaches a model to leave a loop,
+    where it would otherwise teach it to write one.
     """
-    length, size = windows.shape[1], repeats.length
+    length, size, scored = windows.shape[1], repeats.length, np.ones(windows.shape, bool)
     most = int(length * repeats.share(progress) / size)
     if not most:
-        return
-    for window in windows[rng.integers(2) :: 2]:
-        loops = progress >= repeats.switch and repeats.loops > 0 and rng.random() < repeats.loops
-        count = math.ceil(most * (1 - rng.random())) if loops else most
+        return scored
+    half = rng.integers(2)
+    for row, window in enumerate(windows):
+        if row % 2 == half:
+            loops = progress >= repeats.switch and repeats.loops > 0 and rng.random() < repeats.loops
+            count = math.ceil(most * (1 - rng.random())) if loops else most
+        elif repeats.sparse:
+            loops, count = False, round(most ** rng.random())
+        else:
+            continue
         noise = ordinary[rng.integers(len(ordinary), size=(count, size))]
         is_noise = rng.random((count, size)) < rng.random((count, 1))
         places = rng.permutation(length // size)[: 2 * count]
         strings = np.where(is_noise, noise, draw(tokens, count, size, rng))
         if loops:
-            window[:] = _loop(tokens, length, rng)
+            window[:], scored[row] = _loop(tokens, length, rng), False
             strings = _swap(strings, rng.choice(window, strings.shape), rng)  # so one token can't tell them from it
         if repeats.siblings:
             like = _swap(strings[rng.integers(count, size=count)], noise, rng)
@@ -48,7 +58,9 @@ def plant_repeats(
             places.sort()
             places[0] *= rng.integers(2)  # half of the time, a string opens the window
             rng.shuffle(places[count:])
-        window[places.reshape(2, count, 1) * size + np.arange(size)] = strings
+        slots = places.reshape(2, count, 1) * size + np.arange(size)
+        window[slots], scored[row, slots] = strings, True
+    return scored
 
 
 def _loop(tokens: Tokens, length: int, rng: np.random.Generator) -> Tokens:

@@ -12,6 +12,7 @@ from heedful.kernels.linear import linear
 
 CHUNK = {"cpu": 2**22, "cuda": 2**28}  # logits that exist at once
 ROWS = 8192  # in a chunk at most; more are no faster
+IGNORED = -100  # as in `cross_entropy`
 ALIGN = 64  # tensor cores are several times slower on a vocabulary such as GPT-2's 50,257
 
 
@@ -21,7 +22,7 @@ def head_loss(features: Tensor, head: Tensor, targets: Tensor) -> Tensor:
     Args:
         features: [tokens, width].
         head: [vocabulary, width].
-        targets: [tokens].
+        targets: [tokens]. One that is `IGNORED` counts as a loss of zero, so a token's weight is always the same.
     """
     with torch.autocast(features.device.type, enabled=False):
         loss: Tensor = _HeadLoss.apply(features, head, targets.contiguous())  # type: ignore[no-untyped-call]
@@ -34,6 +35,8 @@ class _HeadLoss(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, features: Tensor, head: Tensor, targets: Tensor) -> Tensor:
         vocab_size, fused = len(head), is_fused(features)
+        scored, targets = (targets != IGNORED)[:, None], targets.clamp(min=0)
+        features = features * scored  # which takes the other rows out of the head's gradient
         weight = pad(head.to(features.dtype), (0, 0, 0, -vocab_size % ALIGN if fused else 0))
         rows = min(ROWS, 1 << max(CHUNK[features.device.type] // len(weight), 1).bit_length() - 1)
         d_features, d_head, losses = torch.empty_like(features), torch.zeros_like(head), []
@@ -48,8 +51,8 @@ class _HeadLoss(torch.autograd.Function):
             torch.mm(logits, weight, out=dx)
             d_head += (logits.T @ x)[:vocab_size]
             del logits  # before the next chunk's are made
-        ctx.save_for_backward(d_features, d_head)
-        return torch.cat(losses).mean()
+        ctx.save_for_backward(d_features.mul_(scored), d_head)
+        return (torch.cat(losses) * scored[:, 0]).mean()
 
     @staticmethod
     @once_differentiable

@@ -38,15 +38,16 @@ def precision(device: torch.device) -> torch.autocast:
     return torch.autocast(device.type, torch.bfloat16, enabled=device.type == "cuda", cache_enabled=False)
 
 
-def losses(model: LanguageModel, sequences: Tensor, *, skip: bool, measure: bool, run: RunBlock) -> Tensor:
-    """For sequences [batch, 1 + length]: the loss on all tokens but the first, and the memory loss if `measure`."""
-    dtype, held = torch.bfloat16 if sequences.is_cuda else torch.float32, []
-    step = model.new_pass(0, sequences.shape[1] - 1, memory=[] if measure else None, skip=skip)
-    with precision(sequences.device):
-        x = model.embed(sequences[:, :-1], step).to(dtype)
+def losses(model: LanguageModel, batch: Tensor, *, skip: bool, measure: bool, run: RunBlock) -> Tensor:
+    """The text's loss, and the memory loss if `measure`. `batch` is [windows, 2, length]: inputs and targets."""
+    inputs, targets = batch.unbind(1)
+    dtype, held = torch.bfloat16 if batch.is_cuda else torch.float32, []
+    step = model.new_pass(0, inputs.shape[1], memory=[] if measure else None, skip=skip)
+    with precision(batch.device):
+        x = model.embed(inputs, step).to(dtype)
         for block in model.blocks:
             x, memory = run(block, x, step)
             held += memory
         features = model.final_norm(x.float()).to(dtype)  # the fused norm wants its weight's type
-    text = head_loss(features.flatten(0, 1), model.head, sequences[:, 1:].flatten())
+    text = head_loss(features.flatten(0, 1), model.head, targets.flatten())
     return torch.stack([text, torch.stack(held).mean() if held else torch.zeros_like(text)])

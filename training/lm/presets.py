@@ -24,8 +24,9 @@ class Repeats(Config):
     switch: Share = 0.25  # of the steps, after which `late` holds
     length: PositiveInt = 12  # tokens in a string
     far: bool = False  # whether every string is written once before any comes again
+    sparse: bool = False  # whether the other half of the windows get some strings too, often only a few
     siblings: Share = 0  # of the strings, that differ from another in only a few tokens
-    loops: Share = 0  # of the windows with strings, after `switch`: their text is one passage, over and over
+    loops: Share = 0  # of the windows with all their strings, after `switch`: their text is one passage, over and over
 
     def share(self, progress: float) -> float:
         return self.early if progress < self.switch else self.late
@@ -97,7 +98,7 @@ def long() -> LMPreset:
         schedule=Schedule(steps=2000, decay=0.8, report_every=25, validate_every=1000, save_every=1000),
         batch_tokens=65536,
         curriculum=((0.4, 2048),),
-        repeats=Repeats(late=0.12, switch=0, far=True, siblings=0.25, loops=0.4),
+        repeats=Repeats(late=0.12, switch=0, far=True, sparse=True, siblings=0.25, loops=0.4),
         memory_loss=0.08,
         memory_ramp=0,
         matrix_lr=3e-3,

@@ -13,6 +13,7 @@ from heedful.model.errors import InputError
 from heedful.model.lm import LanguageModel
 from heedful.training.graphs import Graphs
 from heedful.training.lm import batches, objective, scoring
+from heedful.training.lm.head_loss import IGNORED
 from heedful.training.lm.presets import LMPreset
 from heedful.training.lm.tokens import Corpus, Tokens, separator
 from heedful.training.muon import Muon
@@ -74,11 +75,14 @@ class LMRecipe(Recipe):
         return {"loss": text, "memory loss": memory} if self._measures else {"loss": text}
 
     def batch(self, step: int, rng: np.random.Generator) -> Tokens:
-        """[windows, 1 + length]. The model reads all but the last token of each, and predicts all but the first."""
+        """[windows, 2, length]: the tokens that the model reads, and those that it should predict."""
         preset, length, bos = self.preset, self.preset.window(step), self.model.bos
         windows = batches.draw(self._tokens, preset.windows(length), length + self._extra, rng)
-        batches.plant_repeats(windows, self._tokens, self._ordinary, preset.repeats, step / preset.schedule.steps, rng)
-        return windows if bos is None else np.pad(windows, ((0, 0), (1, 0)), constant_values=bos)
+        progress = step / preset.schedule.steps
+        scored = batches.plant_repeats(windows, self._tokens, self._ordinary, preset.repeats, progress, rng)
+        targets = np.where(scored, windows, IGNORED)[:, self._extra :]
+        inputs = windows if bos is None else np.pad(windows, ((0, 0), (1, 0)), constant_values=bos)
+        return np.stack([inputs[:, :-1], targets], 1)
 
     def validate(self) -> dict[str, float]:
         with objective.precision(self.model.device):
@@ -91,10 +95,10 @@ class LMRecipe(Recipe):
     def startup_seconds(self) -> float:
         return self._graphs.seconds if self._graphs else 0.0
 
-    def _accumulate(self, sequences: Tensor, weights: Tensor) -> Tensor:
+    def _accumulate(self, batch: Tensor, weights: Tensor) -> Tensor:
         """One micro-batch. `weights` holds its share of the batch, and the weight of the memory loss."""
         share, memory_weight = weights.unbind()
         run = objective.compiled_block() if self._graphs else objective.run_block
-        both = share * objective.losses(self.model, sequences, skip=self.preset.skip, measure=self._measures, run=run)
+        both = share * objective.losses(self.model, batch, skip=self.preset.skip, measure=self._measures, run=run)
         (both[0] + memory_weight * both[1]).backward()
         return both.detach()
