@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from heedful.serve.engine.engine import Engine as Engine
     from heedful.serve.maps.api import attention_map as attention_map
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 
 # Public names are imported on first use, because torch takes a second to load.
 _HOMES = {

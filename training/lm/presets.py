@@ -106,9 +106,10 @@ def long() -> LMPreset:
 
 
 def longer() -> LMPreset:
-    """A short, gentle run after `long`. It ends beyond the context, and shrinks a selective model's cache again."""
-    windows = ["schedule.steps=400", "curriculum=[]", "stretch=[0.7,65536]", "repeats.late=0.15", "repeats.loops=0.7"]
-    return long().override([*windows, "memory_loss=1.5", "matrix_lr=8e-4", "other_lr=1e-3"])
+    """A short, gentle run after `long`. It ends far beyond the context, and copies longer strings."""
+    windows = ["schedule.steps=500", "curriculum=[]", "stretch=[0.5,131072]"]
+    repeats = ["repeats.length=24", "repeats.late=0.2", "repeats.loops=0.7"]
+    return long().override([*windows, *repeats, "memory_loss=0.15", "matrix_lr=8e-4", "other_lr=1e-3"])
 
 
 def tiny() -> LMPreset:
