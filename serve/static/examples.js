@@ -6,7 +6,7 @@ export const PROMPT =
   "Harwood came up from the harbour, and found Miss Ellery waiting at the gate.\n" +
   '"Where is old Tobias';
 
-export const EXAMPLE_SEED = 20; // the first text is the same at each visit
+export const EXAMPLE_SEED = 15; // the first text is the same at each visit
 
 export const QUESTION = "Why do owls hunt at dusk?";
 
