@@ -112,12 +112,17 @@ def test_an_untrained_model_is_at_chance(texts, fact):
 
 
 def test_a_trained_model_finds_the_needle_only_while_it_can_see_it():
+    model = heedful.load("selective")
+    other = model.encode(
+        "It was late when we came to the house, and nobody had thought to light a fire or lay a cloth."
+    )
+
     class Forgetful(Reader):
         def read(self, ids, cache):
-            early = torch.arange(cache.length, cache.length + ids.shape[1]) < 24
-            return super().read(ids.masked_fill(early, 300), cache)
+            early = torch.tensor(other[cache.length : 24][: ids.shape[1]], dtype=ids.dtype).expand(len(ids), -1)
+            return super().read(torch.cat([early, ids[:, early.shape[1] :]], 1), cache)
 
-    [cell] = needle.measure(Forgetful(heedful.load("selective")), Texts([]), [96], ["filler"]).cells
+    [cell] = needle.measure(Forgetful(model), Texts([]), [96], ["filler"]).cells
     assert cell.by_depth[0] <= 0.25
     assert min(cell.by_depth[4:]) == 1
     assert cell.greedy > 0
