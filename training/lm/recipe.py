@@ -76,13 +76,13 @@ class LMRecipe(Recipe):
 
     def batch(self, step: int, rng: np.random.Generator) -> Tokens:
         """[windows, 2, length]: the tokens that the model reads, and those that it should predict."""
-        preset, length, bos = self.preset, self.preset.window(step), self.model.bos
+        preset, length = self.preset, self.preset.window(step)
         windows = batches.draw(self._tokens, preset.windows(length), length + self._extra, rng)
         progress = step / preset.schedule.steps
         scored = batches.plant_repeats(windows, self._tokens, self._ordinary, preset.repeats, progress, rng)
-        targets = np.where(scored, windows, IGNORED)[:, self._extra :]
-        inputs = windows if bos is None else np.pad(windows, ((0, 0), (1, 0)), constant_values=bos)
-        return np.stack([inputs[:, :-1], targets], 1)
+        inputs = scoring.inputs_for(self.model, torch.from_numpy(windows))
+        targets = scoring.targets_of(self.model, torch.from_numpy(np.where(scored, windows, IGNORED)))
+        return np.stack([inputs.numpy(), targets.numpy()], 1)
 
     def validate(self) -> dict[str, float]:
         with objective.precision(self.model.device):
